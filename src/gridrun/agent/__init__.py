@@ -1,0 +1,1 @@
+"""Private. Runs one Attempt on one node and reports to the server."""

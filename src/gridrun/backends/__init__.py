@@ -1,0 +1,1 @@
+"""Private. Backends place agents on machines."""

@@ -1,0 +1,1 @@
+"""Private. The `grid` command: one module per noun."""

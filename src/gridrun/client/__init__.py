@@ -1,0 +1,1 @@
+"""Private. The HTTP client, and the SDK that `gridrun.__all__` exports."""

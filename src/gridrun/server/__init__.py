@@ -1,0 +1,1 @@
+"""Private. The HTTP API, the database and the reconciler."""

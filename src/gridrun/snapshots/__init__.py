@@ -1,0 +1,1 @@
+"""Private. Immutable trees in the object store: write, read and restore them."""

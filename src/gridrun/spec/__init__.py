@@ -1,0 +1,1 @@
+"""Private. Pure values and rules, shared by every other package."""
