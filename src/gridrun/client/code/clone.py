@@ -1,0 +1,158 @@
+"""`--repo URL[@REF]`: a checkout in a temporary folder."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gridrun.client.code.git import git_environment
+from gridrun.spec.errors import InvalidInput, Refused
+from gridrun.spec.left_out import printable
+
+# All before the path: `scheme://user@host`, or scp's `user@host:`.
+_HOST = re.compile(r"[A-Za-z][\w+.-]*://[^/]*|[^/:]+:")
+_USER = re.compile(r"\b([A-Za-z][\w+.-]*://)([^/\s]*)@")
+_NO_PROMPTS = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+}
+_GIVE_UP_WHEN_STALLED = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
+
+
+class _GitFailed(Exception):
+    """Holds what git said."""
+
+
+@contextmanager
+def cloned(repo: str, cwd: Path) -> Iterator[tuple[Path, str]]:
+    """The checkout's real path, and its URL without credentials."""
+    url, ref = split_ref(repo, cwd)
+    shown = without_credentials(url)
+    with tempfile.TemporaryDirectory(prefix="grid-repo-", ignore_cleanup_errors=True) as parent:
+        root = Path(parent).resolve() / "code"
+        try:
+            _check_out(url, ref, root)
+        except _GitFailed as failure:
+            at = f" at {ref}" if ref else ""
+            raise Refused(
+                printable(f"{shown} cannot be cloned{at}: {_cause(str(failure), url)}. ")
+                + "Check the URL and the ref, and that `git clone` works here without a prompt."
+            ) from None
+        yield root, shown
+
+
+def split_ref(repo: str, cwd: Path) -> tuple[str, str | None]:
+    """The URL, made absolute if it is a local path, and the ref that follows it."""
+    if not repo.strip() or not repo.isprintable():
+        raise InvalidInput("--repo is empty or holds a control character. Write it as URL[@REF].")
+    host = _HOST.match(repo)
+    if host and re.fullmatch(r"[^/]*//[^@\[]*:\d*[^@\d][^@]*", host[0]):
+        raise InvalidInput(
+            "The URL in --repo has a port that is not a number. Write a / in a password as %2F."
+        )
+    begin = host.end() if host else 0
+    cuts = [at for at in range(begin + 1, len(repo)) if repo[at] == "@" and repo[at - 1] != "/"]
+    cut = cuts[0] if cuts else len(repo)
+    if host is None or repo.startswith("file://"):
+        # Only the disk can tell an @ in a folder's name from the one before a ref.
+        ends = [at for at in range(len(repo), begin, -1) if repo[at : at + 1] in ("", "@")]
+        cut = next((at for at in ends if os.path.exists(_local(repo[begin:at], cwd))), cut)
+    url, ref = repo[:cut], repo[cut + 1 :]
+    if cut < len(repo) and (not ref or ref.startswith(("-", "+")) or ":" in ref or "*" in ref):
+        raise InvalidInput(f"The ref in --repo is {ref!r}. Put a branch, tag or commit after @.")
+    return url if host else _local(url, cwd), ref or None
+
+
+def without_credentials(text: str) -> str:
+    """Over HTTP a user name may be a token, so it goes too. Over SSH it is part of the address."""
+
+    def public(match: re.Match[str]) -> str:
+        return f"{match[1]}{match[2].partition(':')[0]}@" if "ssh" in match[1] else match[1]
+
+    return re.sub(r"(https?://[^\s?']*)\?[^\s']*", r"\1", _USER.sub(public, text))
+
+
+def _local(path: str, cwd: Path) -> str:
+    return os.path.abspath(os.path.join(cwd, os.path.expanduser(path)))
+
+
+def _check_out(url: str, ref: str | None, root: Path) -> None:
+    clone = ("clone", "--quiet", "--no-local", "--origin=origin")
+    where = ("--", url, str(root))
+    needs_history = bool(re.fullmatch(r"[0-9a-fA-F]{4,64}|HEAD|refs/.*|.*[~^].*", ref or ""))
+    if not needs_history:
+        try:
+            _git(root.parent, *clone, "--depth=1", *([f"--branch={ref}"] if ref else []), *where)
+        except _GitFailed as failure:
+            if "shallow" not in str(failure):  # a plain web server cannot cut the history short
+                raise
+            needs_history = True
+    if needs_history:
+        _git(root.parent, *clone, "--no-checkout", *where)
+        _git(root, "checkout", "--quiet", "--force", "--detach", _commit(root, ref or "HEAD"))
+    try:
+        _git(root, "rev-parse", "--verify", "HEAD")
+    except _GitFailed:
+        raise _GitFailed("its default branch has no commit") from None
+    if (root / ".gitmodules").exists():
+        # Git keeps a remote repository from naming local folders as its submodules.
+        is_local = url.startswith(("/", "file://"))
+        trust = ("-c", "protocol.file.allow=always") if is_local else ()
+        _git(root, *trust, "submodule", "--quiet", "update", "--init", "--recursive")
+
+
+def _commit(root: Path, ref: str) -> str:
+    for name in (ref, f"origin/{ref}"):
+        with suppress(_GitFailed):
+            return _git(root, "rev-parse", "--verify", f"{name}^{{commit}}")
+    _git(root, "fetch", "--quiet", "origin", ref)  # on no branch, as a pull request's head may be
+    return _git(root, "rev-parse", "--verify", "FETCH_HEAD^{commit}")
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    # ssh asks on /dev/tty whatever its input is. In a session of its own it has none.
+    unattended = not (os.isatty(0) and os.isatty(2))
+    try:
+        process = subprocess.Popen(
+            ["git", *arguments],
+            cwd=folder,
+            env=_GIVE_UP_WHEN_STALLED | git_environment() | (_NO_PROMPTS if unattended else {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=unattended,
+        )
+    except OSError as error:
+        raise Refused(
+            f"--repo needs git, which cannot be run ({error.strerror}). Install git."
+        ) from None
+    with process:
+        try:
+            output, complaint = process.communicate()
+        except BaseException:
+            with suppress(ProcessLookupError):
+                (os.killpg if unattended else os.kill)(process.pid, signal.SIGTERM)
+            raise
+    if process.returncode:
+        raise _GitFailed(complaint.decode(errors="replace"))
+    return output.decode(errors="replace").strip()
+
+
+def _cause(complaint: str, url: str) -> str:
+    """What git and ssh said, up to git's first fatal line."""
+    said = []
+    for line in without_credentials(complaint).splitlines():
+        if line.strip() and not line.lower().startswith(("warning:", "hint:", "cloning into")):
+            said.append(line.removeprefix("fatal: ").strip(" ."))
+        if line.startswith("fatal: "):
+            break
+    cause = "; ".join(said[-3:]) or "git failed"
+    user = _USER.match(url)
+    password = user[2].partition(":")[2] if user else ""
+    return cause.replace(password, "***") if password else cause
