@@ -1,0 +1,163 @@
+"""The manifest format: an SQLite file that lists a tree and says where its bytes are."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from blake3 import blake3
+
+from gridrun.snapshots.entries import Entry, Kind, Place, unpack_pieces
+from gridrun.spec.errors import Damaged, Unavailable
+
+MANIFEST_FORMAT = 1
+
+_APPLICATION_ID = 0x47524944
+_TABLES = (
+    "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID",
+    "CREATE TABLE entries (path BLOB PRIMARY KEY, kind INTEGER, mode INTEGER, mtime_ns INTEGER, "
+    "size INTEGER, hash BLOB, place INTEGER, pack INTEGER, offset INTEGER, data BLOB) "
+    "WITHOUT ROWID",
+)
+
+
+class Totals(NamedTuple):
+    files: int  # links count, folders do not
+    bytes: int
+
+
+class ManifestBuilder:
+    def __init__(self, path: Path, meta: dict[str, str]) -> None:
+        self._path = path
+        with self._writing():
+            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._db.executescript(
+                "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA locking_mode=EXCLUSIVE;"
+                f"BEGIN; PRAGMA application_id={_APPLICATION_ID};"
+                f"PRAGMA user_version={MANIFEST_FORMAT}; {';'.join(_TABLES)}"
+            )
+            self._db.executemany("INSERT INTO meta VALUES (?, ?)", meta.items())
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        """A later entry for a path replaces the earlier one."""
+        with self._writing():
+            self._db.executemany(
+                "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", entries
+            )
+
+    def finish(self) -> None:
+        with self._writing():
+            self._db.execute("COMMIT")
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise Unavailable(
+                f"Cannot write a list of files in {self._path.parent}: {error}. Free some space."
+            ) from error
+
+
+class Manifest:
+    """Reads a manifest without loading it. The file is not trusted."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._db = sqlite3.connect(
+            f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True, check_same_thread=False
+        )
+        try:
+            self._check_format()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def meta(self, key: str) -> str | None:
+        return next((row[0] for row in self._rows("SELECT value FROM meta WHERE key=?", key)), None)
+
+    def get(self, path: bytes) -> Entry | None:
+        return next(self._entries("WHERE path = ?", path), None)
+
+    def entries(self) -> Iterator[Entry]:
+        """In path order, so a folder comes before what it holds."""
+        return self._entries("ORDER BY path")
+
+    def under(self, folder: bytes) -> Iterator[Entry]:
+        if not folder:
+            return self.entries()
+        return self._entries("WHERE path > ? AND path < ? ORDER BY path", folder + b"/", folder + b"0")
+
+    def of_kind(self, kind: Kind, *, deepest_first: bool = False) -> Iterator[Entry]:
+        return self._entries(f"WHERE kind = ? ORDER BY path {'DESC' if deepest_first else ''}", kind)
+
+    def files_by_place(self) -> Iterator[Entry]:
+        """In the order that reads each pack once."""
+        return self._entries("WHERE kind = ? ORDER BY place, pack, offset", Kind.FILE)
+
+    def totals(self) -> Totals:
+        query = "SELECT count(*), total(size) FROM entries WHERE kind IN (?, ?)"
+        files, size = next(self._rows(query, Kind.FILE, Kind.LINK))
+        return Totals(files, int(size))
+
+    def packs(self) -> set[int]:
+        query = "SELECT DISTINCT pack FROM entries WHERE place = ?"
+        packs = {pack for (pack,) in self._rows(query, Place.PACKED)}
+        for (data,) in self._rows("SELECT data FROM entries WHERE place = ?", Place.CHUNKED):
+            packs.update(piece.pack for piece in unpack_pieces(data))
+        return packs
+
+    def content_digest(self) -> str:
+        """Equal for two trees that differ in nothing but their times and their places."""
+        digest = blake3()
+        for entry in self.entries():
+            content = entry.data if entry.kind == Kind.LINK else entry.hash
+            digest.update(b"%b\0%d %d %r\0" % (entry.path, entry.kind, entry.mode, content))
+        return digest.hexdigest()
+
+    def check_rows(self) -> None:
+        """Refuse rows whose values are not of the types that readers count on."""
+        query = f"""SELECT 1 FROM entries WHERE NOT (
+            typeof(path) = 'blob' AND typeof(kind) = 'integer' AND kind BETWEEN 1 AND {max(Kind)}
+            AND typeof(mode) = 'integer' AND typeof(mtime_ns) = 'integer'
+            AND typeof(size) = 'integer' AND size >= 0 AND typeof(hash) IN ('blob', 'null')
+            AND CASE place
+                WHEN {Place.INLINE} THEN typeof(data) IN ('blob', 'null')
+                WHEN {Place.PACKED} THEN typeof(pack) = 'integer' AND typeof(offset) = 'integer'
+                ELSE typeof(data) = 'blob' AND place BETWEEN 0 AND {max(Place)} END) LIMIT 1"""
+        if next(self._rows(query), None):
+            raise Damaged("The manifest holds an entry that is not well formed.")
+
+    def _check_format(self) -> None:
+        query = "SELECT * FROM pragma_application_id, pragma_user_version"
+        application, version = next(self._rows(query))
+        if application == _APPLICATION_ID and version > MANIFEST_FORMAT:
+            raise Damaged("This snapshot was written by a newer gridrun. Upgrade to read it.")
+        tables = {sql for (sql,) in self._rows("SELECT sql FROM sqlite_master")}
+        if application != _APPLICATION_ID or tables != set(_TABLES):
+            raise Damaged("This file is not a snapshot's manifest.")
+
+    def _entries(self, clause: str, *values: object) -> Iterator[Entry]:
+        return map(Entry._make, self._rows(f"SELECT * FROM entries {clause}", *values))
+
+    def _rows(self, query: str, *values: object) -> Iterator[Any]:
+        try:
+            cursor = self._db.execute(query, values)
+            while rows := cursor.fetchmany(256):
+                yield from rows
+        except sqlite3.DatabaseError as error:
+            raise Damaged(f"A snapshot's manifest is damaged: {error}.") from error

@@ -1,0 +1,105 @@
+"""Reads files out of a snapshot, checking every byte against its hash."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+from blake3 import blake3
+
+from gridrun.snapshots.depot import Depot
+from gridrun.snapshots.entries import Entry, Place
+from gridrun.snapshots.manifest import Manifest
+from gridrun.spec.errors import Damaged
+from gridrun.spec.units import MIB, count
+
+# Reading this much that nobody wants is cheaper than another request.
+_MAX_GAP = MIB
+_MAX_GROUP = 2048
+_NAMED_FILES = 10
+
+
+class DamagedFiles(Damaged):
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.paths = sorted(paths)
+        named = ", ".join(repr(path) for path in self.paths[:_NAMED_FILES])
+        rest = f" and {len(paths) - _NAMED_FILES:,} more" if len(paths) > _NAMED_FILES else ""
+        super().__init__(
+            f"The store has lost or damaged {count(len(paths), 'file')}: {named}{rest}. "
+            "Restore the store from a backup, or store the files again."
+        )
+
+
+class Snapshot:
+    def __init__(self, depot: Depot, snapshot_id: str, manifest: Manifest) -> None:
+        self.id = snapshot_id
+        self.manifest = manifest
+        self._depot = depot
+
+    @classmethod
+    def fetch(cls, depot: Depot, snapshot_id: str, manifest: Path) -> Self:
+        depot.fetch_manifest(snapshot_id, manifest)
+        return cls(depot, snapshot_id, Manifest(manifest))
+
+    @classmethod
+    @contextlib.contextmanager
+    def opened(cls, depot: Depot, snapshot_id: str) -> Iterator[Self]:
+        with tempfile.TemporaryDirectory(prefix="grid-") as folder:
+            snapshot = cls.fetch(depot, snapshot_id, Path(folder, "manifest"))
+            with snapshot.manifest:
+                yield snapshot
+
+    def read_group(self, group: Sequence[Entry]) -> Iterator[tuple[Entry, bytes | memoryview | None]]:
+        """Each small file of a group from `grouped`, with its bytes, or None if they are damaged."""
+        first, last = group[0], group[-1]
+        start, span = first.offset or 0, memoryview(b"")
+        if first.place == Place.PACKED:
+            size = (last.offset or 0) + last.size - start
+            with contextlib.suppress(Damaged):
+                span = memoryview(self._depot.read(self.id, first.pack or 0, start, size))
+        for entry in group:
+            if entry.offset is None:
+                data: bytes | memoryview = entry.data or b""
+            else:
+                data = span[entry.offset - start : entry.offset - start + entry.size]
+            yield entry, data if blake3(data).digest() == entry.hash else None
+
+    def read_file(self, entry: Entry) -> Iterator[bytes | memoryview]:
+        """The bytes of any one file, a block at a time."""
+        if entry.place != Place.CHUNKED:
+            ((_, data),) = self.read_group([entry])
+            if data is None:
+                raise DamagedFiles([entry.name])
+            yield data
+            return
+        whole = blake3()
+        for piece in entry.pieces():
+            try:
+                chunk = self._depot.read(self.id, piece.pack, piece.offset, piece.size)
+            except Damaged:
+                chunk = b""
+            if blake3(chunk).digest() != piece.hash:
+                raise DamagedFiles([entry.name])
+            whole.update(chunk)
+            yield chunk
+        if whole.digest() != entry.hash:
+            raise DamagedFiles([entry.name])
+
+
+def grouped(files: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """Cut files, in the order of their places, into groups that one request reads."""
+    group: list[Entry] = []
+    for entry in files:
+        if group and (len(group) >= _MAX_GROUP or not _adjoins(group[-1], entry)):
+            yield group
+            group = []
+        group.append(entry)
+    if group:
+        yield group
+
+
+def _adjoins(last: Entry, entry: Entry) -> bool:
+    if entry.place != last.place or entry.pack != last.pack or entry.place > Place.PACKED:
+        return False
+    return (entry.offset or 0) - (last.offset or 0) - last.size <= _MAX_GAP

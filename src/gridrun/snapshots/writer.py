@@ -1,0 +1,161 @@
+"""Stores a tree as a snapshot, in memory that does not grow with the tree."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Self
+
+from blake3 import blake3
+
+from gridrun.snapshots.depot import Depot
+from gridrun.snapshots.entries import Entry, Found, Kind, Piece, Place, pack_pieces
+from gridrun.snapshots.manifest import ManifestBuilder
+from gridrun.snapshots.packer import Packer
+from gridrun.snapshots.packs import PIECE_SIZE
+from gridrun.spec.errors import GridError
+from gridrun.spec.names import new_id
+from gridrun.spec.units import KIB
+
+# A snapshot of a few small files fits in its manifest, and is stored by one request.
+_INLINE_FILE = 32 * KIB
+_INLINE_BUDGET = 128 * KIB
+
+_BATCH_ENTRIES = 4096
+_READ_TRIES = 3
+_FILE, _PACKED = int(Kind.FILE), int(Place.PACKED)
+
+
+class FileChanged(GridError):
+    def __init__(self, path: bytes) -> None:
+        super().__init__(
+            f"{os.fsdecode(path)!r} kept changing while it was read. "
+            "Try again when nothing writes to it."
+        )
+
+
+class SnapshotWriter:
+    """Add entries, then `finish`. The manifest is left at `manifest`, which must not exist."""
+
+    def __init__(
+        self,
+        depot: Depot,
+        manifest: Path,
+        *,
+        base: str | None = None,
+        inline: bool = True,
+        on_bytes: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        self.id = new_id()
+        self._depot = depot
+        self._manifest = manifest
+        self._builder = ManifestBuilder(manifest, {"base": base} if base else {})
+        self._packer = Packer(depot, self.id)
+        self._inline_left = _INLINE_BUDGET if inline else 0
+        self._on_bytes = on_bytes
+        self._batch: list[Entry] = []  # a PACKED one with `data` still waits for its place
+        self._batch_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._packer.close()
+        self._builder.close()
+
+    @property
+    def new_bytes(self) -> int:
+        return self._packer.new_bytes
+
+    def add(self, found: Found, source: bytes) -> None:
+        """Add what lies at `source`. After OSError or FileChanged, the writer is still good."""
+        path, status, link_target = found
+        mode = stat.S_IMODE(status.st_mode)
+        if stat.S_ISDIR(status.st_mode):
+            self.add_entry(Entry(path, Kind.FOLDER, mode, status.st_mtime_ns))
+        elif stat.S_ISLNK(status.st_mode):
+            target = os.readlink(source) if link_target is None else link_target
+            self.add_entry(Entry(path, Kind.LINK, 0o777, status.st_mtime_ns, data=target))
+        else:
+            self.add_entry(self._read_file(path, source, status))
+
+    def add_entry(self, entry: Entry) -> None:
+        self._batch.append(entry)
+        self._batch_bytes += len(entry.data or b"")
+        if self._batch_bytes >= PIECE_SIZE or len(self._batch) >= _BATCH_ENTRIES:
+            self._flush()
+
+    def finish(self) -> str:
+        self._flush()
+        self._packer.finish()
+        self._builder.finish()
+        self._depot.seal(self.id, self._manifest)
+        return self.id
+
+    def _read_file(self, path: bytes, source: bytes, before: os.stat_result) -> Entry:
+        # O_NONBLOCK, because a FIFO may have taken the file's place since it was listed.
+        descriptor = os.open(source, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            for _ in range(_READ_TRIES):
+                mode, mtime_ns, size = before.st_mode & 0o7777, before.st_mtime_ns, before.st_size
+                if size <= PIECE_SIZE:
+                    entry = self._small(path, mode, mtime_ns, _read(descriptor, size, 0))
+                else:
+                    entry = self._large(path, mode, mtime_ns, _chunks(descriptor, size))
+                after = os.fstat(descriptor)
+                if (entry.size, mtime_ns, before.st_ctime_ns) == (
+                    after.st_size,
+                    after.st_mtime_ns,
+                    after.st_ctime_ns,
+                ):
+                    return entry
+                self._on_bytes(-entry.size)
+                before = after
+        finally:
+            os.close(descriptor)
+        raise FileChanged(path)
+
+    def _small(self, path: bytes, mode: int, mtime_ns: int, data: bytes) -> Entry:
+        size, place = len(data), _PACKED
+        if size <= self._inline_left and size <= _INLINE_FILE:
+            self._inline_left -= size
+            place = Place.INLINE
+        self._on_bytes(size)
+        digest = blake3(data).digest()
+        return Entry(path, _FILE, mode, mtime_ns, size, digest, place, None, None, data)
+
+    def _large(self, path: bytes, mode: int, mtime_ns: int, chunks: Iterable[bytes]) -> Entry:
+        whole = blake3()
+        pieces: list[Piece] = []
+        for chunk in chunks:
+            whole.update(chunk)
+            pieces += self._packer.place([(blake3(chunk).digest(), chunk)])
+            self._on_bytes(len(chunk))
+        size = sum(piece.size for piece in pieces)
+        listing = pack_pieces(pieces)
+        return Entry(path, _FILE, mode, mtime_ns, size, whole.digest(), Place.CHUNKED, data=listing)
+
+    def _flush(self) -> None:
+        batch, self._batch, self._batch_bytes = self._batch, [], 0
+        waiting = [
+            (position, (entry.hash, entry.data))
+            for position, entry in enumerate(batch)
+            if entry.place == _PACKED and entry.hash and entry.data
+        ]
+        pieces = self._packer.place([content for _, content in waiting])
+        for (position, _), piece in zip(waiting, pieces, strict=True):
+            batch[position] = Entry._make((*batch[position][:7], piece.pack, piece.offset, None))
+        self._builder.add(batch)
+
+
+def _chunks(descriptor: int, size: int) -> Iterator[bytes]:
+    for offset in range(0, size, PIECE_SIZE):
+        if chunk := _read(descriptor, min(PIECE_SIZE, size - offset), offset):
+            yield chunk
+
+
+def _read(descriptor: int, size: int, offset: int) -> bytes:
+    data = os.pread(descriptor, size, offset)
+    while len(data) < size and (more := os.pread(descriptor, size - len(data), offset + len(data))):
+        data += more
+    return data

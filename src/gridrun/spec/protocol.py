@@ -1,0 +1,87 @@
+"""What a server and an agent say to each other. AGENT_PROTOCOL is its version."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gridrun.spec.run import Allocation, RunSpec
+from gridrun.spec.states import State
+
+Stream = Literal["build", "run"]
+
+# In the environment of all that a Placement starts, so that a process that got away can be found.
+PLACEMENT_VARIABLE = "GRID_PLACEMENT_ID"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """All that a backend hands to an agent."""
+
+    placement: str
+    run: str
+    server: str  # a URL, or `unix:PATH`
+    token: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    protocol: int
+    agent: str  # the first agent to claim a node has it; any other is refused
+    knows_run: bool = False  # it has the Briefing from an earlier Placement
+    is_built: bool = False  # and its environment too
+
+
+@dataclass(frozen=True, kw_only=True)
+class Briefing:
+    """What all Experiments of a Run share."""
+
+    run_name: str
+    owner: str
+    spec: RunSpec
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    experiment_id: str
+    experiment_name: str
+    attempt: int
+    args: list[str]
+    allocation: Allocation
+    heartbeat_seconds: float
+    briefing: Briefing | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Orders:
+    """The answer to a heartbeat."""
+
+    stop: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Built:
+    packages: dict[str, str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogTail:
+    """The last bytes of a log ride with the final report, which saves a request."""
+
+    stream: Stream
+    offset: int
+    base64: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    state: State
+    reason: str | None = None
+    exit_code: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    outcome: Outcome
+    artifacts: str | None = None  # a snapshot that is stored and is no sync yet
+    notes: list[str] = field(default_factory=list)
+    logs: list[LogTail] = field(default_factory=list)
