@@ -1,0 +1,305 @@
+"""A private view of the file system for one Experiment, without root.
+
+Needs Linux 5.2. A read-only bind stops mistakes, root's too, but it is no sandbox: root can undo
+it on purpose. An ordinary user gets a user namespace, in which other users' files appear to
+belong to `nobody` and setuid programs such as sudo gain nothing.
+"""
+
+import contextlib
+import errno
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gridrun.agent import mount_calls as calls
+
+# Each entry of a shadowed folder costs a mount.
+MAX_SHADOWED_ENTRIES = 5000
+
+# Root may write anywhere, but these are meant to hold only mount points.
+_MOUNT_POINT_FOLDERS = ("/mnt", "/media")
+
+
+class Bind(NamedTuple):
+    """Show the folder or file `source` at `target`. Both paths are absolute."""
+
+    source: str
+    target: str
+    read_only: bool
+
+
+class NoNamespaces(Exception):
+    """This machine cannot give a process its own mounts. The message says why."""
+
+
+def available() -> bool:
+    """Whether `enter` can work here. Changes nothing in the caller."""
+    return why_unavailable() is None
+
+
+def why_unavailable() -> str | None:
+    """What keeps `enter` from working here, or None. Tries it in a child process."""
+    if (reason := _ruled_out()) is not None:
+        return reason
+    calls.libc()  # The child of a threaded process must not load libraries.
+    reader, writer = os.pipe()
+    with open(reader, "rb") as report:
+        try:
+            child = os.fork()
+            if child == 0:
+                try:
+                    os.write(writer, _rehearse().encode(errors="replace"))
+                finally:
+                    os._exit(0)
+        finally:
+            os.close(writer)
+        # One read, not to the end: another thread's fork may hold the pipe open.
+        outcome = report.read1().decode()
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(child, 0)
+    if outcome == "ok":
+        return None
+    return _explain_refusal(outcome or "the process that tried was killed")
+
+
+def enter(binds: Sequence[Bind]) -> None:
+    """Move this single-threaded process into a mount namespace that has `binds` in place.
+
+    Every source is what the host has at that path, whatever the other binds cover. Mounts that the
+    host makes later appear here, except below a read-only bind, where they would be writable.
+
+    A missing target is made, empty, on the host if its nearest existing ancestor is a folder that
+    the caller can write to. Any other ancestor, and always `/`, is shadowed instead: replaced, in
+    this namespace only, by a read-only folder that has the same entries and the target.
+
+    After NoNamespaces the process is as it was. After OSError it may have some of the binds.
+    """
+    if (reason := _ruled_out()) is not None:
+        raise NoNamespaces(reason)
+    for bind in binds:
+        _check(bind)
+    # There is no way back from a user namespace, and AppArmor refuses only once inside one.
+    if (reason := why_unavailable()) is not None:
+        raise NoNamespaces(reason)
+    _enter(binds)
+
+
+def _ruled_out() -> str | None:
+    if os.environ.get("GRID_NO_NAMESPACES", "") not in ("", "0"):
+        return "GRID_NO_NAMESPACES is set"
+    return None if sys.platform == "linux" else "only Linux has mount namespaces"
+
+
+def _rehearse() -> str:
+    try:
+        _enter([Bind(os.devnull, "/.gridrun-probe", read_only=True)])
+    except OSError as error:
+        return error.strerror or str(error)
+    return "ok"
+
+
+def _explain_refusal(failure: str) -> str:
+    for name, blocking in (
+        ("user.max_user_namespaces", "0"),
+        ("kernel.unprivileged_userns_clone", "0"),
+        ("kernel.apparmor_restrict_unprivileged_userns", "1"),
+    ):
+        with contextlib.suppress(OSError), open("/proc/sys/" + name.replace(".", "/")) as setting:
+            if setting.read().strip() == blocking:
+                return f"user namespaces are restricted by the sysctl {name}={blocking}"
+    return (
+        f"the system refuses a mount namespace ({failure}), "
+        "as most containers and Linux before 5.2 do"
+    )
+
+
+def _check(bind: Bind) -> None:
+    with _blamed_on(bind):
+        if not all(os.path.isabs(path) and "\0" not in path for path in (bind.source, bind.target)):
+            raise OSError(errno.EINVAL, "both must be absolute paths")
+        try:
+            os.stat(bind.source)
+        except FileNotFoundError:
+            raise OSError(errno.ENOENT, "the source does not exist") from None
+
+
+@contextlib.contextmanager
+def _blamed_on(bind: Bind) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot mount {bind.source} at {bind.target}: {error.strerror}."
+        raise OSError(error.errno, message) from None
+
+
+def _enter(binds: Sequence[Bind]) -> None:
+    try:
+        folder = os.getcwd()
+    except OSError:
+        folder = "/"
+    _unshare()
+    calls.mount("/", calls.MS_REC | calls.MS_SLAVE)
+    with contextlib.ExitStack() as opened:
+        # Copy every source before the first mount can cover one.
+        pending = []
+        for bind in binds:
+            with _blamed_on(bind):
+                tree = calls.copy_tree(bind.source)
+            opened.callback(os.close, tree)
+            pending.append((bind, tree))
+        _attach_all(pending)
+    # The old working folder may lie under a mount, or in the root that was left.
+    try:
+        os.chdir(folder)
+    except OSError:
+        os.chdir("/")
+    if os.geteuid() != 0:
+        # exec would drop them, but a forked script would keep them.
+        calls.drop_capabilities()
+
+
+def _unshare() -> None:
+    uid, gid = os.geteuid(), os.getegid()
+    if uid == 0:
+        # Root in a container may lack CAP_SYS_ADMIN and still be allowed a user namespace.
+        with contextlib.suppress(PermissionError):
+            calls.unshare(calls.CLONE_NEWNS)
+            return
+    calls.unshare(calls.CLONE_NEWUSER | calls.CLONE_NEWNS)
+    # A process that has changed its uid is not dumpable, and then root owns its /proc files.
+    with calls.dumpable():
+        for name, content in (
+            ("setgroups", "deny"),
+            ("uid_map", f"{uid} {uid} 1"),
+            ("gid_map", f"{gid} {gid} 1"),
+        ):
+            with open(f"/proc/self/{name}", "wb", buffering=0) as file:
+                file.write(content.encode())
+
+
+def _attach_all(pending: list[tuple[Bind, int]]) -> None:
+    shadows: list[str] = []
+    taken: set[str] = set()
+    while pending:
+        bind, tree = pending.pop(_outermost([bind.target for bind, _ in pending]))
+        with _blamed_on(bind):
+            target = os.path.realpath(bind.target)
+            if target == "/":
+                raise OSError(errno.EINVAL, "the root folder cannot be replaced")
+            if target in taken:
+                raise OSError(errno.EBUSY, "another mount has the same target")
+            taken.add(target)
+            _prepare_target(target, stat.S_ISDIR(os.fstat(tree).st_mode), shadows)
+            calls.attach(tree, target)
+            if bind.read_only:
+                _seal_tree(target)
+    for shadow in shadows:
+        # A file written here would live in memory and vanish with the Experiment.
+        calls.remount_read_only(shadow)
+
+
+def _outermost(targets: list[str]) -> int:
+    """The index of a target that lies under no other, by its name or by where its links lead."""
+    names = [os.path.normpath(target) for target in targets]
+    outer = (
+        index
+        for index, name in enumerate(names)
+        if not any(name.startswith(other + "/") for other in names)
+    )
+    return min(outer, key=lambda index: os.path.realpath(targets[index]).count("/"))
+
+
+def _prepare_target(target: str, is_folder: bool, shadows: list[str]) -> None:
+    ancestor = target
+    while not os.path.lexists(ancestor):
+        ancestor = os.path.dirname(ancestor)
+    if ancestor == target:
+        if os.path.isdir(target) != is_folder:
+            kinds = ("a folder", "a file") if is_folder else ("a file", "a folder")
+            raise OSError(errno.EINVAL, "the source is {} and the target is {}".format(*kinds))
+        return
+    if not os.path.isdir(ancestor):
+        raise OSError(errno.ENOTDIR, f"{ancestor} is not a folder")
+    if ancestor not in shadows and not _is_written_to(ancestor):
+        _shadow(ancestor)
+        shadows.append(ancestor)
+    os.makedirs(target if is_folder else os.path.dirname(target), exist_ok=True)
+    if not is_folder:
+        os.close(os.open(target, os.O_CREAT | os.O_RDONLY, 0o644))
+
+
+def _is_written_to(folder: str) -> bool:
+    if folder == "/":
+        return False
+    if os.geteuid() == 0 and folder in _MOUNT_POINT_FOLDERS and not os.path.ismount(folder):
+        return False
+    return os.access(folder, os.W_OK | os.X_OK)
+
+
+def _shadow(folder: str) -> None:
+    """Cover `folder` with a tmpfs that has the same entries and room for more."""
+    with contextlib.ExitStack() as opened:
+        try:
+            old = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        except PermissionError:
+            raise OSError(errno.EACCES, f"{folder} can be neither written nor listed") from None
+        opened.callback(os.close, old)
+        entries: list[os.DirEntry[str]] = []
+        for entry in opened.enter_context(os.scandir(old)):
+            entries.append(entry)
+            if len(entries) > MAX_SHADOWED_ENTRIES:
+                raise OSError(
+                    errno.E2BIG,
+                    f"{folder} is read-only and has over {MAX_SHADOWED_ENTRIES:,} entries, "
+                    "so the target must exist already",
+                )
+        new = calls.new_tmpfs()
+        opened.callback(os.close, new)
+        calls.attach(new, folder)
+        for entry in entries:
+            _bind_back(entry, old, new)
+        if folder == "/":
+            calls.make_root(new)
+
+
+def _bind_back(entry: os.DirEntry[str], old: int, new: int) -> None:
+    try:
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry.name, dir_fd=old), entry.name, dir_fd=new)
+            return
+        tree = calls.copy_tree(entry.name, dir_fd=old, automount=False)
+    except (FileNotFoundError, PermissionError):
+        return  # Removed since it was listed, or out of the caller's reach on the host too.
+    try:
+        if entry.is_dir():
+            os.mkdir(entry.name, dir_fd=new)
+        else:
+            os.close(os.open(entry.name, os.O_CREAT | os.O_RDONLY, 0o644, dir_fd=new))
+        calls.attach(tree, entry.name, dir_fd=new)
+    finally:
+        os.close(tree)
+
+
+def _seal_tree(target: str) -> None:
+    calls.mount(target, calls.MS_REC | calls.MS_PRIVATE)
+    calls.remount_read_only(target)
+    for point in _mount_points():
+        if point.startswith(target + "/"):
+            try:
+                calls.remount_read_only(point)
+            except OSError as error:
+                # A mount that is covered or out of reach cannot be written to either.
+                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.EACCES):
+                    raise
+
+
+def _mount_points() -> list[str]:
+    with open("/proc/self/mountinfo", "rb") as table:
+        escaped = [line.split(b" ")[4] for line in table]
+    return [
+        os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point))
+        for point in escaped
+    ]

@@ -1,0 +1,1 @@
+"""The backend that runs Experiments on this machine."""
