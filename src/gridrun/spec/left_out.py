@@ -46,6 +46,8 @@ class LeftOut:
     routine: bool = False  # nobody expects it in a snapshot, whatever its name
     hollow: bool = False  # the folder is in the snapshot, but only with placeholders
     may_be_module: bool = True  # false for a folder that was seen to hold no Python
+    emptied: str = ""  # the highest folder around it that is left with placeholders alone
+    mounted: tuple[str, ...] = ()  # paths inside it that the Run's mounts do provide
 
 
 def summarize(left_out: Sequence[LeftOut], start_folder: str) -> str | None:
@@ -79,13 +81,14 @@ def advice_for_arguments(
     if not left_out:
         return []
     index = _Index(left_out, root, start_folder)
-    named: dict[LeftOut, None] = {}
+    named: dict[str, LeftOut] = {}
     for path in dict.fromkeys(path for arg in dict.fromkeys(args) for path in _paths_in(arg)):
         item = index.covering(path)
-        named.update(dict.fromkeys([item] if item else islice(index.matching(path), _MAX_ADVICE)))
+        items = [item] if item else islice(index.matching(path), _MAX_ADVICE)
+        named.update((item.path, item) for item in items)
         if len(named) >= _MAX_ADVICE:
             break
-    return [_advice(item, start_folder) for item in islice(named, _MAX_ADVICE)]
+    return [_advice(item, start_folder) for item in islice(named.values(), _MAX_ADVICE)]
 
 
 def advice_for_failure(
@@ -135,6 +138,7 @@ class _Index:
 
     def __init__(self, left_out: Sequence[LeftOut], root: str, start_folder: str) -> None:
         self._items = {item.path: item for item in left_out}
+        self._by_emptied = {folder: item for item in left_out for folder in _emptied_by(item)}
         self._prefix = posixpath.normpath(root).rstrip("/") + "/"
         self._start = self._prefix + start_folder
 
@@ -144,9 +148,10 @@ class _Index:
         inside = wanted = self._from_root(path)
         while inside:
             if item := self._items.get(inside):
-                return None if item.hollow and is_placeholder(wanted) else item
+                is_there = any(_lies_in(wanted, mounted) for mounted in item.mounted)
+                return None if is_there or (item.hollow and is_placeholder(wanted)) else item
             inside = inside.rpartition("/")[0]
-        return None
+        return self._by_emptied.get(wanted)
 
     def matching(self, glob: str) -> Iterator[LeftOut]:
         if glob.startswith("/") or not ("*" in glob or "?" in glob):
@@ -170,6 +175,12 @@ class _Index:
         """Empty for the root itself and for all that lies outside it."""
         whole = posixpath.normpath(posixpath.join(self._start, path))
         return whole.removeprefix(self._prefix) if whole.startswith(self._prefix) else ""
+
+
+def _emptied_by(item: LeftOut) -> Iterator[str]:
+    folder = item.path
+    while item.emptied and _lies_in(folder := folder.rpartition("/")[0], item.emptied):
+        yield folder
 
 
 def _paths_in(argument: str) -> Iterator[str]:
@@ -222,10 +233,10 @@ def _advice(item: LeftOut, start_folder: str, *, imported: bool = False) -> str:
         path = f"./{path}" if path.startswith(("-", "~")) else path
         mend = f"add --mount {shlex.quote(f'{path}:{path}:ro')}"
     if imported:
-        return f"{cause} For the script to import it, change that rule or {mend}"
+        return f"{cause} For the script to import it, change that rule or {mend} to the Run."
     if item.is_folder:
-        writing = "it needs no mount but must create the folder, whose files become artifacts"
-        return f"{cause} If the script reads from it, {mend} (if it only writes there, {writing})."
+        writing = "it needs no mount" + ("" if item.hollow else ", but must create the folder")
+        return f"{cause} If the script reads there, {mend} (if it only writes there, {writing})."
     return f"{cause} If the script reads it, {mend} (a file that it only writes needs no mount)."
 
 

@@ -118,11 +118,14 @@ def _commit(root: Path, ref: str) -> str:
 def _git(folder: Path, *arguments: str) -> str:
     # ssh asks on /dev/tty whatever its input is. In a session of its own it has none.
     unattended = not (os.isatty(0) and os.isatty(2))
+    environment = _GIVE_UP_WHEN_STALLED | git_environment()
+    if unattended:
+        environment |= _NO_PROMPTS
     try:
         process = subprocess.Popen(
             ["git", *arguments],
             cwd=folder,
-            env=_GIVE_UP_WHEN_STALLED | git_environment() | (_NO_PROMPTS if unattended else {}),
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

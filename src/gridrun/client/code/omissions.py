@@ -1,8 +1,9 @@
 """Turns the paths that a walk passed over into the few things that a user would name."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
+from operator import attrgetter
 from stat import S_ISDIR
 from typing import NamedTuple
 
@@ -20,35 +21,56 @@ class Omission(NamedTuple):
 
 
 def describe_omissions(
-    root: bytes, omissions: Sequence[Omission], entries: Sequence[Found], start: bytes
+    root: bytes,
+    omissions: Sequence[Omission],
+    entries: Sequence[Found],
+    start: bytes,
+    mounted: Collection[bytes],
 ) -> list[LeftOut]:
     """The omissions, sorted. A folder left with placeholders alone stands for all that it lost.
 
     That is how `data/*` with `!data/.gitkeep`, or `*.jpg` over a folder of photos, comes to be
     named `data/` and mended by one mount.
     """
-    described: dict[bytes, LeftOut] = {}
-    occupied: set[bytes] | None = None
-    hollow_tops: dict[bytes, bytes | None] = {}
-    for path, is_folder, rule, routine in sorted(omissions):
-        parent = path.rpartition(b"/")[0]
-        if hollow_tops.get(parent) in described:
-            continue
-        text = _text(path)
-        routine = routine or is_clutter(text)
-        if parent and not routine:
+    described = []
+    for number, (emptied, group) in enumerate(_grouped(omissions, entries, start)):
+        path, is_folder, rule, routine = group[0]
+        if hollow := len(group) > 1:
+            path, is_folder = os.path.commonpath([path, group[-1].path]), True
+        worth_a_look = is_folder and not routine and number < MAX_KEPT
+        item = LeftOut(
+            _text(path),
+            is_folder,
+            rule,
+            routine=routine,
+            hollow=hollow,
+            may_be_module=not worth_a_look or _holds_python(os.path.join(root, path)),
+            emptied=_text(emptied),
+            mounted=tuple(sorted(_text(each) for each in mounted if each.startswith(path + b"/"))),
+        )
+        described.append(item)
+    return sorted(described, key=attrgetter("path"))
+
+
+def _grouped(
+    omissions: Sequence[Omission], entries: Sequence[Found], start: bytes
+) -> Iterator[tuple[bytes, list[Omission]]]:
+    """Omissions by the highest folder that they leave empty. Any other is a group of its own."""
+    occupied: set[bytes] = set()
+    groups: dict[bytes, list[Omission]] = {}
+    for omission in sorted(omissions):
+        folder, emptied = omission.path.rpartition(b"/")[0], b""
+        if is_clutter(_text(omission.path)):
+            omission = omission._replace(routine=True)
+        if folder and not omission.routine:
             occupied = occupied or _occupied_folders(entries, start)
-            if top := hollow_tops.setdefault(parent, _highest_outside(occupied, parent)):
-                if top not in described:
-                    module = text.endswith(".py")
-                    described[top] = LeftOut(
-                        _text(top), True, rule, hollow=True, may_be_module=module
-                    )
-                continue
-        worth_a_look = is_folder and not routine and len(described) < MAX_KEPT
-        module = _holds_python(os.path.join(root, path)) if worth_a_look else True
-        described[path] = LeftOut(text, is_folder, rule, routine, may_be_module=module)
-    return [described[path] for path in sorted(described)]
+            while folder not in occupied:
+                emptied, folder = folder, folder.rpartition(b"/")[0]
+        if emptied:
+            groups.setdefault(emptied, []).append(omission)
+        else:
+            yield b"", [omission]
+    yield from groups.items()
 
 
 def _text(path: bytes) -> str:
@@ -70,13 +92,6 @@ def _occupied_folders(entries: Sequence[Found], start: bytes) -> set[bytes]:
         if folder not in occupied and not S_ISDIR(stat.st_mode) and not is_placeholder(_text(path)):
             occupy(folder)
     return occupied
-
-
-def _highest_outside(occupied: set[bytes], folder: bytes) -> bytes | None:
-    highest = None
-    while folder not in occupied:
-        highest, folder = folder, folder.rpartition(b"/")[0]
-    return highest
 
 
 def _holds_python(folder: bytes) -> bool:

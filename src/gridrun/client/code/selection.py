@@ -58,12 +58,13 @@ def _select(
     if not os.access(start, os.R_OK | os.X_OK):
         raise Refused(f"The folder {start} cannot be read. Run from the folder with your code.")
     start_path = _under(root, start) or b""
-    covered = (_under(root, os.path.normpath(start / path)) for path in mounted)
+    places = (_under(root, os.path.normpath(start / path)) for path in mounted)
+    covered = frozenset(filter(None, places))
     walk = Walk(
         os.fsencode(root),
         start=start_path,
         home=_under(root, os.path.realpath(home)),
-        mounted=frozenset(filter(None, covered)),
+        mounted=covered,
         size_limit=limit,
     )
     commit, dirty = None, False
@@ -79,7 +80,7 @@ def _select(
                 )
     else:
         walk.run(None)
-    left_out = describe_omissions(walk.root, walk.omissions, walk.entries, start_path)
+    left_out = describe_omissions(walk.root, walk.omissions, walk.entries, start_path, covered)
     entries = repoint_links(walk.root, walk.entries, left_out, walk.notices)
     return CodeTree(
         root=root,
