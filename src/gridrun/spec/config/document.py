@@ -1,6 +1,7 @@
 """Read a YAML file into nodes that keep their lines, and their scalars as typed."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ MAX_DEPTH = 20
 MAX_NODES = 20_000  # this and MAX_TEXT count an alias as all that it stands for
 MAX_TEXT = 1024 * KIB
 
+_NO_BREAK_SPACE = re.compile(r"^ *(?:[\w-]+:|-)?\xa0", re.MULTILINE)
 _CORE_TAGS = {
     f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "null", "seq", "map")
 }
@@ -93,6 +95,12 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Fault:
     mark = error.problem_mark
     if mark is not None and text.startswith("\t", mark.index):
         return Fault(mark.line + 1, "YAML does not allow a tab here. Replace it with spaces.")
+    # Text copied from a web page. After a colon, it makes YAML stumble a line later.
+    if mark is not None and (space := _NO_BREAK_SPACE.search(text, 0, mark.index + 1)):
+        return Fault(
+            text.count("\n", 0, space.end()) + 1,
+            "YAML takes the no-break space here for text. Replace it with a plain space.",
+        )
     line = None if mark is None else mark.line + 1
     start = error.context_mark
     context = ""
@@ -105,12 +113,23 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Fault:
     )
 
 
+def _parse(text: str) -> Iterator[yaml.Event]:
+    parser = yaml.SafeLoader(text)
+    try:
+        while parser.check_event():
+            yield parser.get_event()  # type: ignore[no-untyped-call]
+    except (ValueError, OverflowError):  # PyYAML lets these out for an escape like "\U99999999"
+        raise Fault(
+            parser.line + 1, "this is not valid YAML (a number is out of range). Correct it."
+        ) from None
+
+
 class _Builder:
     """Builds from parser events: PyYAML's composer has no bound on depth or on aliases."""
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self._events: Iterator[yaml.Event] = yaml.parse(text, Loader=yaml.SafeLoader)
+        self._events = _parse(text)
         self._anchors: dict[str | None, tuple[Node, int, int, int]] = {}
         self._nodes = 0
         self._characters = 0
@@ -153,10 +172,8 @@ class _Builder:
             raise Fault(line, f"the tag {shown(tag)} is not read. Remove it, or quote the value.")
         if isinstance(event, yaml.ScalarEvent):
             self._spend(line, 1, len(event.value), depth)
-            if "\0" in event.value:
-                raise Fault(line, "this value holds a NUL character. Remove it.")
             plain = event.style is None and tag != "tag:yaml.org,2002:str"
-            return Scalar(line, event.value, plain)
+            return Scalar(line, _passable(event.value, line), plain)
 
         self._spend(line, 1, 0, depth)
         children = []
@@ -182,6 +199,14 @@ class _Builder:
                 f"with its aliases expanded, the file holds more than {MAX_NODES:,} values or "
                 f"{format_size(MAX_TEXT)} of text. Use fewer values and aliases.",
             )
+
+
+def _passable(value: str, line: int) -> str:
+    """Join the surrogate pairs that JSON writers escape, and refuse what is left over."""
+    value = value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    if re.search("[\0\ud800-\udfff]", value):
+        raise Fault(line, "this value escapes a character that no program can receive. Remove it.")
+    return value
 
 
 def _entries(children: list[Node]) -> list[tuple[Scalar, Node]]:

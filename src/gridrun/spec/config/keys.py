@@ -8,7 +8,6 @@ from gridrun.spec.config import readers
 from gridrun.spec.config.document import Fault, Mapping, Node, Scalar, Sequence, is_null
 from gridrun.spec.config.params import read_params
 from gridrun.spec.options import RunOptions
-from gridrun.spec.sweeps.values import shown
 
 Reader = Callable[[Node, str], object]
 Warnings = list[tuple[int, str]]
@@ -38,7 +37,7 @@ _TRAIN_OPTIONS: dict[str, Reader] = {
     "env": readers.environment,
     "datastore": readers.texts,
     "datastore_name": readers.optional_text,
-    "datastore_version": readers.integer(0),
+    "datastore_version": readers.version,
     "datastore_mount_dir": readers.optional_text,
     "mount": readers.texts,
     "scratch_size": readers.amount,
@@ -90,6 +89,8 @@ def read_options(root: Node) -> tuple[RunOptions, Warnings]:
     values: dict[str, Any] = {}
     setters: dict[str, Scalar] = {}
     warnings: Warnings = []
+    if is_null(root):
+        warnings.append((1, "the file is empty, so it sets no option."))
     for path, key, node in _leaves(root, ""):
         if path in IGNORED:
             warnings.append((key.line, f"{path} has no effect here. You can remove it."))
@@ -138,6 +139,8 @@ def _leaves(node: Node, section: str) -> list[tuple[str, Scalar, Node]]:
 def _unknown(name: str, section: str) -> str:
     where = f"under {section}" if section else "at the top level"
     fault = f"the key {name[:60]!r} is unknown {where}."
+    if "\xa0" in name:
+        return f"{fault} Replace its no-break spaces with plain ones."
     word = _name(name[:60].lower().replace("-", "_"))
 
     def likeness(path: str) -> float:
@@ -149,6 +152,8 @@ def _unknown(name: str, section: str) -> str:
     if _parent(nearest) == section:
         return f"{fault} The nearest known key is {_name(nearest)}."
     place = f"under {_parent(nearest)}" if _parent(nearest) else "at the top level"
+    if _name(nearest) == name:
+        return f"{fault} It goes {place}."
     return f"{fault} The nearest known key is {_name(nearest)}, which goes {place}."
 
 

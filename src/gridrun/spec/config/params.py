@@ -69,7 +69,8 @@ def _item(node: Node, parent: Sequence) -> str:
     if not isinstance(node, Scalar):
         return _literal(node)
     # In `[(1, 2), (3, 4)]` YAML sees four plain items, which joining puts together again.
-    if node.plain and (is_number(node.text) or parent.typed is not None):
+    bare = is_number(node.text) or (parent.typed is not None and "," not in node.text)
+    if node.plain and bare:
         return node.text
     quoted = quote(node.text)
     if quoted is None:

@@ -52,6 +52,10 @@ def nodes(node: Node, key: str) -> int | None:
     return integer(0)(node, key) or None
 
 
+def version(node: Node, key: str) -> int | None:
+    return None if text(node, key) == "latest" else integer(0)(node, key)
+
+
 def strategy(node: Node, key: str) -> str:
     name = text(node, key).lower()
     if name not in ("grid_search", "random_search", "bayes", "none"):

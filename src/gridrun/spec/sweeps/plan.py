@@ -126,6 +126,10 @@ def _check_options(strategy: str, num_trials: int | None, seed: int | None) -> N
 
 
 def _check_arguments(args: Sequence[str]) -> None:
+    if len(args) > limits.MAX_ARGUMENTS:
+        raise InvalidInput(
+            f"The script has more than {limits.MAX_ARGUMENTS:,} arguments. Pass them in a file."
+        )
     total = 0
     for number, arg in enumerate(args, 1):
         size = byte_length(arg)
