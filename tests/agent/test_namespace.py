@@ -71,7 +71,8 @@ class User:
 
 
 @pytest.fixture(params=["root", "ordinary"] if os.geteuid() == 0 else ["ordinary"])
-def user(request):
+def user(request, monkeypatch):
+    monkeypatch.setattr(namespace, "_known_to_work", set())
     uid = 0 if request.param == "root" else os.geteuid() or NOBODY
     # pytest's own folders are closed to other users.
     home = Path(tempfile.mkdtemp(prefix="gridrun mounts ", dir="/tmp")).resolve()

@@ -103,6 +103,9 @@ def _worker_failure(lines: list[str], plain: list[str], tracebacks: list[Traceba
     if "rank" not in cause or "exitcode" not in cause:
         return None
     rank, code = cause["rank"], cause["exitcode"]
+    # Of workers that fail within one of its polls, torchrun blames the lowest rank.
+    if code == 1 and (first := _first_rank_to_fail(lines)) is not None:
+        rank = first
     own = _of_rank(lines, rank)
     starts = [t.start for t in find_tracebacks(own) if "ChildFailedError" in t.error]
     own = own[: starts[-1]] if starts else own
@@ -170,7 +173,8 @@ def _julia_error(lines: list[str], allowed_after: int) -> str | None:
     places = (_JULIA_PLACE.search(line[:1000]) for line in report)
     frames = (Frame(place[1], int(place[2])) for place in places if place)
     own = (frame for frame in frames if not any(part in frame.path for part in _JULIA_LIBRARY))
-    return _located(report[0].removeprefix("ERROR: ").replace("LoadError: ", ""), next(own, None))
+    message = " ".join(report[:2]) if report[0].endswith(":") else report[0]
+    return _located(message.removeprefix("ERROR: ").replace("LoadError: ", ""), next(own, None))
 
 
 def _lines_of_output(lines: list[str]) -> int:

@@ -22,6 +22,9 @@ MAX_SHADOWED_ENTRIES = 5000
 # Root may write anywhere, but these are meant to hold only mount points.
 _MOUNT_POINT_FOLDERS = ("/mnt", "/media")
 
+# The uids for which a probe has passed. Forked children inherit it, and so skip the probe.
+_known_to_work: set[int] = set()
+
 
 class Bind(NamedTuple):
     """Show the folder or file `source` at `target`. Both paths are absolute."""
@@ -42,8 +45,12 @@ def available() -> bool:
 
 def why_unavailable() -> str | None:
     """What keeps `enter` from working here, or None. Tries it in a child process."""
-    if (reason := _ruled_out()) is not None:
-        return reason
+    if os.environ.get("GRID_NO_NAMESPACES", "") not in ("", "0"):
+        return "GRID_NO_NAMESPACES is set"
+    if not sys.platform.startswith("linux"):
+        return "only Linux has mount namespaces"
+    if os.geteuid() in _known_to_work:
+        return None
     calls.libc()  # The child of a threaded process must not load libraries.
     reader, writer = os.pipe()
     with open(reader, "rb") as report:
@@ -61,6 +68,7 @@ def why_unavailable() -> str | None:
     with contextlib.suppress(ChildProcessError):
         os.waitpid(child, 0)
     if outcome == "ok":
+        _known_to_work.add(os.geteuid())
         return None
     return _explain_refusal(outcome or "the process that tried was killed")
 
@@ -77,20 +85,12 @@ def enter(binds: Sequence[Bind]) -> None:
 
     After NoNamespaces the process is as it was. After OSError it may have some of the binds.
     """
-    if (reason := _ruled_out()) is not None:
-        raise NoNamespaces(reason)
-    for bind in binds:
-        _check(bind)
     # There is no way back from a user namespace, and AppArmor refuses only once inside one.
     if (reason := why_unavailable()) is not None:
         raise NoNamespaces(reason)
+    for bind in binds:
+        _check(bind)
     _enter(binds)
-
-
-def _ruled_out() -> str | None:
-    if os.environ.get("GRID_NO_NAMESPACES", "") not in ("", "0"):
-        return "GRID_NO_NAMESPACES is set"
-    return None if sys.platform == "linux" else "only Linux has mount namespaces"
 
 
 def _rehearse() -> str:
