@@ -122,8 +122,8 @@ def test_a_nested_gridignore_replaces_gitignore_from_there_down_and_overrides_ru
     assert project.files() == {"p/a.csv", "p/x", "p/q/y", "p/r/z"}
 
 
-@pytest.mark.parametrize("text", ["data/\n*.pt\n", "\ufeffdata/\r\n*.pt", "data/  \n\n*.pt \r\n"])
-def test_a_byte_order_mark_crlf_and_trailing_spaces_change_nothing(project, text):
+@pytest.mark.parametrize("text", ["data/\r*.pt\r", "\ufeffdata/\r\n*.pt", "data/  \n\n*.pt \r\n"])
+def test_a_byte_order_mark_line_endings_and_trailing_spaces_change_nothing(project, text):
     assert project.write({".gridignore": text}, "data/x", "m.pt", "a.py").files() == {"a.py"}
 
 

@@ -86,6 +86,8 @@ class Scope(NamedTuple):
             if os.path.isfile(path):
                 notices.append(f"The rules in {printable(name)} are not applied: {fault}.")
             return None
+        if not is_gits and b"\n" not in content:  # elsewhere a lone CR is part of a name: `Icon\r`
+            content = content.replace(b"\r", b"\n")
         folds = is_gits and self.repository is not None and self.repository.ignore_case
         return IgnoreFile(content, name=name, base=prefix, is_gits=is_gits, ignore_case=folds)
 
