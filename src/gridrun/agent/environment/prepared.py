@@ -29,6 +29,7 @@ class Prepared:
         return cls(
             plan=plan,
             python=plan.python,
+            settings=dict(plan.variables),
             prefixes={"PATH": os.path.dirname(shimmed)} if shimmed else {},
             editable_roots=plan.roots[:1] if plan.editable else (),
         )
