@@ -9,7 +9,9 @@ TREE = "grid-tree:"
 
 @dataclass(frozen=True, kw_only=True)
 class EnvironmentPlan:
-    """Travels as JSON and is stored, so every field has a default. It holds no variable's value."""
+    """Travels as JSON and is stored, so every field has a default. None of the caller's
+    variables is in it.
+    """
 
     python: str | None = None  # the caller's interpreter, past any shim
     python_version: str | None = None

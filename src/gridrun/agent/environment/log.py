@@ -12,6 +12,7 @@ _MAX_REASON = 400
 
 # The command's PATH is the user's, which need not have tee on it.
 _TEE = '"$@" 2>&1 </dev/null | command -p tee -a "$0"; exit "${PIPESTATUS[0]}"'
+_UV_ERROR = r"error:|  \u00d7"
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -96,27 +97,35 @@ def tail_of(log: Path, start: int = 0) -> str:
 def telling_line(output: str) -> str:
     """The part of a failed command's output that says why."""
     lines = [line for line in _ESCAPES.sub("", output).splitlines() if line.strip()][-200:]
-    for pattern in (
-        r"\s*[\w.]*(Error|Exception): ",  # Python, inside a package's build too
-        r".*(does not exist|nothing provides)",  # conda's solver
-        r"\s*(\u00d7|error:)",  # uv
-        r"ERROR: |E: |fatal: ",  # pip, Julia, apt, git
-    ):
-        for index in reversed(range(len(lines))):
-            if re.match(pattern, lines[index]):
-                return _clipped(_with_causes(lines[index:]))
-    return _clipped(lines[-1]) if lines else ""
+    exception = _last(r"\s*[\w.]*(Error|Exception): ", lines)
+    if (from_uv := _last(_UV_ERROR, lines)) is not None:
+        if exception is not None and exception > from_uv:  # in a package's own build script
+            headline = _clipped(_without_drawing(lines[from_uv]))
+            return _clipped(f"{headline}: {lines[exception]}")
+        if exception is None:
+            return _clipped(_with_causes(lines[from_uv:]))
+    unsolvable = _last(r".*(does not exist|nothing provides)", lines)  # conda
+    from_others = _last(r"ERROR: |E: |fatal: ", lines)  # pip, Julia, apt, git
+    index = next(each for each in (exception, from_others, unsolvable, -1) if each is not None)
+    return _clipped(_without_drawing(lines[index])) if lines else ""
+
+
+def _last(pattern: str, lines: list[str]) -> int | None:
+    return next((i for i in reversed(range(len(lines))) if re.match(pattern, lines[i])), None)
 
 
 def _with_causes(lines: list[str]) -> str:
-    """uv gives the cause in indented lines below its headline, drawn as a tree."""
+    """uv gives the cause in indented lines below its headline."""
     kept = lines[:1]
-    if re.match(r"\s*(\u00d7|error:)", lines[0]):
-        for line in lines[1:]:
-            if not line[0].isspace() or line.split()[0] in ("hint:", "help:"):
-                break
-            kept.append(line)
-    return re.sub(r"[\u00d7\u2500-\u257f\u25b6]", " ", " ".join(kept))
+    for line in lines[1:]:
+        if not line[0].isspace() or line.split()[0] in ("hint:", "help:"):
+            break
+        kept.append(line)
+    return _without_drawing(" ".join(kept).replace("  cause:", ":").replace(" : ", ": "))
+
+
+def _without_drawing(line: str) -> str:
+    return re.sub(r"^error:|[\u00d7\u2500-\u257f\u25b6]", " ", line)
 
 
 def _clipped(text: str) -> str:

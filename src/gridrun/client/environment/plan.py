@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from gridrun.client.environment.discovery import nearest_file
 from gridrun.client.environment.installed import Distribution, read_installed, versions
 from gridrun.client.environment.interpreter import Interpreter, find_python
+from gridrun.client.environment.shortcut import plainly_satisfied
 from gridrun.client.environment.text import shown
 from gridrun.spec.environment import EnvironmentPlan
 from gridrun.spec.errors import ConfigError, InvalidInput
@@ -65,12 +66,15 @@ def plan_environment(
     )
     lines: list[str] = []
     if path is not None:
-        plan, lines = _apply_file(plan, path, python, installed, variables)
+        name = path.relative_to(root) if path.is_relative_to(root) else path
+        plan = replace(plan, dependency_file=str(name))
+        if not (python and plainly_satisfied(path, python.version, plan.packages)):
+            plan, lines = _apply_file(plan, path, python, installed, variables)
     if plan.installer in ("pip", "conda") and not plan.uses_code:
         lines += [
-            f"The new environment lacks your editable install of {name}; "
+            f"The new environment lacks your editable install of {package}; "
             f"if the script imports it, list it with `-e` in {plan.dependency_file}."
-            for name in editables
+            for package in editables
         ]
     return plan, lines + _framework_notice(framework, plan)
 
@@ -140,10 +144,8 @@ def _apply_file(
     from gridrun.client.environment.dependencies import read_dependencies, with_install
     from gridrun.client.environment.satisfaction import allows, unmet
 
-    root = Path(plan.roots[0])
-    name = str(path.relative_to(root) if path.is_relative_to(root) else path)
+    root, name = Path(plan.roots[0]), plan.dependency_file
     wanted = read_dependencies(path, (root / plan.start_folder, root), variables)
-    plan = replace(plan, dependency_file=name)
 
     if wanted.installer == "julia":
         cause = f"{name} is a Julia project"
