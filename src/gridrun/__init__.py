@@ -1,0 +1,46 @@
+"""gridrun's Python SDK. `__all__` is all that is public; every module below is private."""
+
+import importlib
+
+# Spelt out, as `typing` would be the slowest import of an agent's supervisor.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridrun.client.sdk.artifacts import Artifact, download_artifacts, list_artifacts
+    from gridrun.client.sdk.runs import Experiment, Run, list_runs
+    from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
+    from gridrun.spec.errors import GridError
+    from gridrun.spec.version import VERSION as __version__
+
+__all__ = [
+    "Actions",
+    "Artifact",
+    "Experiment",
+    "GridError",
+    "Resources",
+    "Run",
+    "ScratchSpace",
+    "__version__",
+    "download_artifacts",
+    "list_artifacts",
+    "list_runs",
+]
+
+_MODULES = {
+    "client.sdk.artifacts": ("Artifact", "download_artifacts", "list_artifacts"),
+    "client.sdk.runs": ("Experiment", "Run", "list_runs"),
+    "client.sdk.settings": ("Actions", "Resources", "ScratchSpace"),
+    "spec.errors": ("GridError",),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return importlib.import_module("gridrun.spec.version").VERSION
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"gridrun.{module}"), name)
+    raise AttributeError(f"module 'gridrun' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -100,10 +100,14 @@ class Manifest:
     def under(self, folder: bytes) -> Iterator[Entry]:
         if not folder:
             return self.entries()
-        return self._entries("WHERE path > ? AND path < ? ORDER BY path", folder + b"/", folder + b"0")
+        return self._entries(
+            "WHERE path > ? AND path < ? ORDER BY path", folder + b"/", folder + b"0"
+        )
 
     def of_kind(self, kind: Kind, *, deepest_first: bool = False) -> Iterator[Entry]:
-        return self._entries(f"WHERE kind = ? ORDER BY path {'DESC' if deepest_first else ''}", kind)
+        return self._entries(
+            f"WHERE kind = ? ORDER BY path {'DESC' if deepest_first else ''}", kind
+        )
 
     def files_by_place(self) -> Iterator[Entry]:
         """In the order that reads each pack once."""

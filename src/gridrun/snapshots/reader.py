@@ -50,8 +50,10 @@ class Snapshot:
             with snapshot.manifest:
                 yield snapshot
 
-    def read_group(self, group: Sequence[Entry]) -> Iterator[tuple[Entry, bytes | memoryview | None]]:
-        """Each small file of a group from `grouped`, with its bytes, or None if they are damaged."""
+    def read_group(
+        self, group: Sequence[Entry]
+    ) -> Iterator[tuple[Entry, bytes | memoryview | None]]:
+        """Each small file of a group from `grouped`, with its bytes, or None if damaged."""
         first, last = group[0], group[-1]
         start, span = first.offset or 0, memoryview(b"")
         if first.place == Place.PACKED:

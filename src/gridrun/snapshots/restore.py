@@ -70,6 +70,10 @@ class Restorer:
             sorted((entry for entry in entries if entry.kind == Kind.FOLDER), reverse=True),
         )
 
+    def abandon(self) -> None:
+        """From another thread: stop soon, leaving no part of a file."""
+        self._abandoned = True
+
     def _restore(
         self, files: Iterable[Entry], links: Iterable[Entry], folders: Iterable[Entry]
     ) -> Restored:

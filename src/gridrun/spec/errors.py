@@ -59,7 +59,11 @@ class Unavailable(GridError):
     http_status = 503
 
 
+class Unreachable(Unavailable):
+    """No server answered, or it is stopping. The request may or may not have been carried out."""
+
+
 def error_from_wire(kind: str, message: str) -> GridError:
     """Rebuild the error that a server sent by the name of its type."""
-    known = {error.__name__: error for error in GridError.__subclasses__()}
-    return known.get(kind, GridError)(message)
+    known: list[type[GridError]] = [*GridError.__subclasses__(), Unreachable]
+    return next((error for error in known if error.__name__ == kind), GridError)(message)

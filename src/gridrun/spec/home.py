@@ -8,6 +8,17 @@ from typing import Self
 from gridrun.spec.errors import Refused
 
 
+@dataclass(frozen=True, kw_only=True)
+class ServerCard:
+    """Clients of every version read this, so its fields stay."""
+
+    format: int = 1
+    pid: int
+    url: str
+    key: str
+    version: str
+
+
 @dataclass(frozen=True)
 class Home:
     """GRID_HOME. It may be a folder that the user shares, so privacy starts at its subfolders."""
@@ -35,7 +46,7 @@ class Home:
                 path.chmod(0o700)
         except OSError as error:
             raise Refused(
-                f"Cannot use {path}: {error.strerror}. Set GRID_HOME to a folder that you can write."
+                f"Cannot use {path}: {error.strerror}. Set GRID_HOME to a writable folder."
             ) from error
         return path
 

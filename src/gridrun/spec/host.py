@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,15 +14,19 @@ from pathlib import Path
 _MAX_SOCKET_PATH = 100
 
 
-def try_lock(path: Path) -> int | None:
-    """A descriptor that holds the lock until it is closed, or None if another holds it."""
+def try_lock(path: Path, *, patience: float = 0) -> int | None:
+    """A descriptor that holds the lock until it is closed, or None if another keeps it."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                os.close(descriptor)
+                return None
+            time.sleep(0.01)
 
 
 def is_locked(path: Path) -> bool:
@@ -59,6 +64,13 @@ def sync_path(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def current_umask() -> int:
+    # It can be read only by setting it. Another thread that creates a file just then gets 077.
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
 
 
 def remove_tree(path: Path | str) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import islice
+from pathlib import PurePosixPath
 
 MAX_KEPT = 1000
 _MAX_NAMED = 3
@@ -74,6 +75,19 @@ def advice_for_path(
     return _advice(item, start_folder) if item else None
 
 
+def advice_for_path_above(path: str, start_folder: str) -> str | None:
+    """How to give a script `path`, if it leads up and out of the snapshot, as ../data may."""
+    parts = posixpath.normpath(posixpath.join(start_folder, path)).split("/")
+    levels = parts.count("..")
+    if not levels or levels == len(parts):
+        return None
+    top = printable("../" * (levels + len(PurePosixPath(start_folder).parts)) + parts[levels])
+    return (
+        f"{top} is outside the snapshot. If the script reads there, add "
+        f"--mount {shlex.quote(f'{top}:{top}:ro')}, or give it the absolute path."
+    )
+
+
 def advice_for_arguments(
     args: Iterable[str], left_out: Sequence[LeftOut], *, root: str, start_folder: str
 ) -> list[str]:
@@ -98,8 +112,6 @@ def advice_for_failure(
 
     `working_root` is where the snapshot was restored.
     """
-    if not left_out:
-        return None
     index = _Index(left_out, working_root, start_folder)
     lines = re.sub(r"\x1b\[[0-9;]*m", "", log_tail).splitlines()[-_MAX_LOG_LINES:]
     for whole_line in reversed(lines):
@@ -109,6 +121,8 @@ def advice_for_failure(
                 return _advice(item, start_folder, imported=True)
         elif re.search(_SAYS_MISSING, line) and not line.startswith(("raise ", 'File "')):
             for path in _missing_paths(line):
+                if above := advice_for_path_above(path, start_folder):
+                    return above
                 # A path into the user's own tree is not affected by what the snapshot holds.
                 in_place = _lies_in(path, root) and not _lies_in(path, working_root)
                 if not in_place and (item := index.covering(path, absolute_too=True)):

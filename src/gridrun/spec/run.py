@@ -11,6 +11,9 @@ from gridrun.spec.units import count, format_size
 LOCAL = "local"
 DEFAULT_GRACE = 30.0
 
+# What runs a script, by its ending in lower case.
+INTERPRETERS = {".py": "python", ".sh": "bash", ".jl": "julia", ".r": "Rscript"}
+
 # How many folders above the working folder are the Experiment's own.
 PRIVATE_PARENTS = 2
 

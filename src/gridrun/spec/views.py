@@ -2,6 +2,10 @@
 
 from typing import NotRequired, TypedDict
 
+from gridrun.spec.run import RunSpec
+
+MASK = "********"
+
 # A Run's JSON lists more Experiments than this only when all are asked for.
 LISTED_EXPERIMENTS = 1000
 
@@ -60,12 +64,15 @@ class RunSummary(TypedDict):
     seconds: float | None
 
 
-class RunView(RunSummary):
+class SpecView(TypedDict):
     strategy: str
     seed: int | None
     resources: ResourcesView
     code: CodeView
     environment: EnvironmentView
+
+
+class RunView(RunSummary, SpecView):
     experiments: list[ExperimentView]
     truncated: bool
 
@@ -86,20 +93,45 @@ class LogPart(TypedDict):
     attempt: int
     node: int
     stream: str
+    start: int  # where the wanted lines begin
     size: int
 
 
 class LogIndex(TypedDict):
+    experiment: ExperimentView
     finished: bool
-    reason: str | None
     parts: list[LogPart]
 
 
 class ArtifactSet(TypedDict):
     """The newest stored artifacts of one Experiment."""
 
+    run: str
     experiment: str
     snapshot: str
     files: int
     bytes: int
     location: str
+
+
+def describe_spec(spec: RunSpec, built_packages: dict[str, str] | None = None) -> SpecView:
+    code, plan, needs = spec.code, spec.environment, spec.needs
+    return {
+        "strategy": spec.search.strategy,
+        "seed": spec.search.seed,
+        "resources": {"cpus": needs.cpus, "gpus": needs.gpus, "memory": needs.memory},
+        "code": {
+            "root": code.root,
+            "start_folder": code.start_folder,
+            "repo": code.repo,
+            "commit": code.commit,
+            "dirty": code.dirty,
+        },
+        "environment": {
+            "python": plan.python,
+            "dependency_file": plan.dependency_file,
+            "built": spec.builds,
+            "variables": {key: MASK if value is None else value for key, value in spec.env.items()},
+            "packages": built_packages or ({} if plan.needs_build else plan.packages),
+        },
+    }

@@ -19,12 +19,20 @@ def encode(value: object) -> bytes:
 
 def decode(data: bytes | str, shape: type[T]) -> T:
     """Read and check a value. Unknown fields are ignored, so that a newer peer may add some."""
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"This is not JSON: {error}.") from error
+    return checked(value, shape)
+
+
+def checked(value: object, shape: type[T]) -> T:
     import msgspec
 
     try:
-        return msgspec.convert(json.loads(data), shape)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise InvalidInput(f"This is not a valid {shape.__name__}: {error}.") from error
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"A value has the wrong type: {error}.") from error
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -1,0 +1,43 @@
+# Each target makes what it needs in .venv, from nothing but Python 3.11 or later.
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	&& echo $$python && break; done)
+INSTALL = .venv/bin/python -m pip install --quiet --disable-pip-version-check
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo test lint bench
+
+demo: .venv/.demo
+	@set -e; name=digits-$$(date +%m%d-%H%M%S); set -x; \
+	grid run --wait --name $$name examples/digits/train.py --lr "[0.1, 0.01]" --hidden "[32, 64]"; \
+	grid logs $$name-exp3 -l 3; \
+	grid artifacts $$name
+	@echo "To go on from here: . .venv/bin/activate, then grid status"
+
+test: .venv/.dev
+	.venv/bin/python -m pytest --numprocesses auto --maxprocesses 8
+
+lint: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: .venv/.dev
+	.venv/bin/python benchmarks/trivial_trials.py
+
+.venv/.demo: pyproject.toml examples/digits/requirements.txt | .venv/.made
+	$(INSTALL) --editable . --requirement examples/digits/requirements.txt
+	@touch $@
+
+.venv/.dev: pyproject.toml requirements-dev.txt | .venv/.made
+	$(INSTALL) --editable . --requirement requirements-dev.txt
+	@touch $@
+
+# Debian's Python cannot put pip in an environment without python3-venv; a pip outside it can.
+.venv/.made:
+	@test -n "$(PYTHON)" || { echo "gridrun needs Python 3.11 or later on PATH." >&2; exit 1; }
+	$(PYTHON) -m venv .venv \
+		|| { $(PYTHON) -m venv --without-pip .venv \
+		&& $(PYTHON) -m pip --python .venv/bin/python install --quiet pip; }
+	@touch $@

@@ -1,0 +1,127 @@
+"""What an agent keeps from one Experiment of a Run to the next: folder, environment and mounts."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from gridrun.agent.environment import BuildShell, Prepared, prepare_environment
+from gridrun.agent.supervised import Supervised
+from gridrun.agent.workspace import Changes, Workspace
+from gridrun.snapshots.depot import Depot
+from gridrun.snapshots.reader import Snapshot
+from gridrun.snapshots.restore import Restorer
+from gridrun.spec.host import remove_tree
+from gridrun.spec.protocol import Briefing
+from gridrun.spec.run import Mount
+
+
+class Bench:
+    def __init__(self, folder: Path, kept: Path, cache: Path) -> None:
+        self.folder = folder
+        self.kept = kept  # for files that must outlast the agent, until the Run is deleted
+        self.supervisor = Supervised()
+        self.prepared: Prepared | None = None
+        self.build_output = b""  # its end, for the build log of each later Experiment
+        self.notices: list[str] = []
+        self.last_changes: Changes | None = None  # None while the folder's state is unknown
+        self._cache = cache
+        self._code: Snapshot | None = None
+        self._workspace: Workspace | None = None
+        self._has_mounts = False
+        self._moved: dict[str, str] = {}  # mounts that could not be made, and their sources
+
+    @property
+    def scratch(self) -> Path:
+        return self.folder / "scratch"
+
+    def prepare(self, run: str, briefing: Briefing, depot: Depot, shell: BuildShell) -> Prepared:
+        spec = briefing.spec
+
+        def restore_code(destination: Path) -> None:
+            Restorer(self._snapshot(briefing, depot), destination, fresh=True).restore_all()
+
+        self.prepared = self.prepared or prepare_environment(
+            spec.environment,
+            build_start=spec.actions.build_start,
+            build_end=spec.actions.build_end,
+            run_id=run,
+            code_digest=spec.code.digest,
+            cache_dir=self._cache,
+            start_folder=spec.code.start_folder,
+            variables=briefing.variables,
+            restore_code=restore_code,
+            shell=shell,
+        )
+        return self.prepared
+
+    def clean_workspace(self, briefing: Briefing, depot: Depot, prepared: Prepared) -> Workspace:
+        """The working folder as the snapshot has it, with its mounts and empty scratch space."""
+        spec = briefing.spec
+        changes, self.last_changes = self.last_changes, None
+        if spec.scratch_path:
+            self.scratch.mkdir(exist_ok=True)
+            for path in self.scratch.iterdir():
+                remove_tree(path)
+        if (
+            self._workspace
+            and changes
+            and self.supervisor.is_alive
+            and self._workspace.undo(changes)
+        ):
+            return self._workspace
+        if self._has_mounts or not self.supervisor.is_alive:
+            self.supervisor.close()
+            self.supervisor, self._has_mounts = Supervised(), False
+        self._workspace = Workspace(
+            self.folder / "work", spec.code, self._snapshot(briefing, depot)
+        )
+        self._workspace.fill(prepared.built_files)
+        scratch = (
+            [Mount(source=str(self.scratch), path=spec.scratch_path)] if spec.scratch_path else []
+        )
+        if mounts := [*spec.mounts, *scratch]:
+            self._mount(self._workspace, mounts)
+        self._workspace.mark_clean()
+        return self._workspace
+
+    def relocated(self, arg: str) -> str:
+        """An argument with the real path in place of one that could not be mounted."""
+        key, equals, value = ("", "", arg) if arg.startswith("/") else arg.partition("=")
+        for path in sorted(self._moved, key=len, reverse=True):
+            if value == path or value.startswith(path + "/"):
+                return key + equals + self._moved[path] + value.removeprefix(path)
+        return arg
+
+    def close(self) -> None:
+        self.supervisor.close()
+        remove_tree(self.folder / "work")
+        remove_tree(self.scratch)
+
+    def _snapshot(self, briefing: Briefing, depot: Depot) -> Snapshot:
+        if self._code is None:
+            self._code = Snapshot.fetch(depot, briefing.spec.code.snapshot, self.folder / "code")
+        return self._code
+
+    def _mount(self, workspace: Workspace, mounts: Sequence[Mount]) -> None:
+        targets = {Path(os.path.normpath(workspace.start / mount.path)): mount for mount in mounts}
+        inside = [target for target in sorted(targets) if target.is_relative_to(workspace.top)]
+        for target in inside:
+            workspace.reserve(target, is_folder=os.path.isdir(targets[target].source))
+        self._has_mounts = True
+        binds = [(mount.source, str(target), mount.read_only) for target, mount in targets.items()]
+        if not (why_not := self.supervisor.mount(binds)):
+            return
+        self._moved = {m.path: m.source for target, m in targets.items() if target not in inside}
+        self.notices = [
+            f"{path} cannot be mounted here ({why_not}), so arguments that start with it were "
+            f"changed to {source}."
+            for path, source in self._moved.items()
+        ]
+        for target in reversed(inside):  # inner ones first, or they would be made in a source
+            remove_tree(target)
+            target.symlink_to(targets[target].source)
+            if targets[target].read_only:
+                self.notices.append(
+                    f"{targets[target].path} is a link to its source, and so is not read-only "
+                    f"({why_not})."
+                )

@@ -1,0 +1,109 @@
+"""Carries a command's output to its log, hiding secrets on the way."""
+
+import contextlib
+import os
+import select
+from collections.abc import Iterator, Sequence
+
+_MASK = b"********"
+# Hiding a value such as `1` would garble the log, and show where it was.
+_SHORTEST_SECRET = 6
+_MOST_IN_A_PIPE = 64
+
+
+class Masker:
+    """Hides each secret in a stream, however the stream is cut."""
+
+    def __init__(self, secrets: Sequence[bytes]) -> None:
+        long_enough = (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
+        self._secrets = sorted(long_enough, key=len, reverse=True)
+        self._held = b""
+
+    def feed(self, data: bytes) -> bytes:
+        """What is safe to write. The rest, which may be how a secret starts, waits for more."""
+        if not self._secrets:
+            return data
+        data = self._held + data
+        for secret in self._secrets:
+            data = data.replace(secret, _MASK)
+        safe = min(_where_it_may_start(secret, data) for secret in self._secrets)
+        self._held = data[safe:]
+        return data[:safe]
+
+    def flush(self) -> bytes:
+        held, self._held = self._held, b""
+        return held
+
+
+class Output:
+    """A pipe, or a terminal for programs that would keep their output back from a pipe."""
+
+    def __init__(self, log: str, *, secrets: Sequence[str], terminal: bool) -> None:
+        self._log = os.open(log, os.O_WRONLY | os.O_APPEND)
+        self._masker = Masker([os.fsencode(secret) for secret in secrets])
+        self._reading, self._writing = _terminal() if terminal else os.pipe()
+
+    def fileno(self) -> int:
+        return self._reading
+
+    @contextlib.contextmanager
+    def writing_end(self) -> Iterator[int]:
+        try:
+            yield self._writing
+        finally:
+            os.close(self._writing)
+
+    def pump(self) -> bool:
+        """Move what has come. False, and closed, once every writer is gone."""
+        try:
+            data = os.read(self._reading, 1 << 16)
+        except OSError:  # how a terminal says that
+            data = b""
+        if data:
+            self._write(self._masker.feed(data))
+        else:
+            self._close()
+        return bool(data)
+
+    def drain(self, *, close: bool) -> bool:
+        """Move all that was written until now. True if it is still open."""
+        for _ in range(_MOST_IN_A_PIPE):
+            if not select.select([self], [], [], 0)[0]:
+                break
+            if not self.pump():
+                return False
+        if close:
+            self._close()
+        return not close
+
+    def _write(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # a full disk loses log lines, not the training
+            while data:
+                data = data[os.write(self._log, data) :]
+
+    def _close(self) -> None:
+        self._write(self._masker.flush())
+        os.close(self._reading)
+        os.close(self._log)
+
+
+def _terminal() -> tuple[int, int]:
+    import termios
+    import tty
+
+    try:
+        reading, writing = os.openpty()
+    except OSError:
+        return os.pipe()
+    tty.setraw(writing)  # or each \n would become \r\n
+    termios.tcsetwinsize(writing, (24, 100))
+    return reading, writing
+
+
+def _where_it_may_start(secret: bytes, data: bytes) -> int:
+    start = max(0, len(data) - len(secret) + 1)
+    while (start := data.find(secret[:1], start)) >= 0:
+        if secret.startswith(data[start:]):
+            return start
+        start += 1
+    return len(data)

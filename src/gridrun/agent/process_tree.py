@@ -1,0 +1,76 @@
+"""All processes below the supervisor. psutil is imported only when some must be ended."""
+
+import contextlib
+import os
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+_ORPHANS_COME_HERE = sys.platform == "linux"
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish"})
+
+
+def adopt_orphans() -> None:
+    """On Linux, become the parent of whatever detaches below, so that nothing gets away."""
+    if _ORPHANS_COME_HERE:
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def any_got_away(placement: str) -> bool:
+    return bool(_got_away(placement))
+
+
+def ask_to_end(placement: str, asked: set[int]) -> None:
+    """Send SIGTERM, once each, to the processes that have no parent to do it.
+
+    A trainer's data-loading workers must live while it saves its checkpoint, so a program's
+    children are left to it. A shell passes no signal on, so its children are asked with it.
+    """
+    import psutil
+
+    leaders = [*psutil.Process().children(), *_got_away(placement)]
+    while leaders:
+        process = leaders.pop()
+        with contextlib.suppress(psutil.Error):
+            if process.pid not in asked:
+                asked.add(process.pid)
+                if os.path.basename(process.exe()) in _SHELLS:
+                    leaders += process.children()
+                process.terminate()
+
+
+def kill_all(placement: str) -> bool:
+    """False if nothing is left that this user can kill."""
+    import psutil
+
+    killed = False
+    for process in (*psutil.Process().children(recursive=True), *_got_away(placement)):
+        try:
+            process.kill()
+        except psutil.AccessDenied:
+            continue
+        except psutil.NoSuchProcess:
+            pass
+        killed = True
+    return killed
+
+
+def _got_away(placement: str) -> "list[psutil.Process]":
+    if _ORPHANS_COME_HERE or not placement:
+        return []
+    from gridrun.spec.strays import find_strays
+
+    return [process for process in find_strays(placement) if os.getpid() != _parent(process)]
+
+
+def _parent(process: "psutil.Process") -> int | None:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return process.ppid()
+    return None

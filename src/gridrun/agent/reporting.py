@@ -1,0 +1,138 @@
+"""What the agent tells the server. Logs go to disk first, and from there by offset."""
+
+import base64
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from gridrun.client.depot import HttpDepot
+from gridrun.client.http import Http, route
+from gridrun.spec.errors import GridError, Superseded, Unavailable, Unreachable
+from gridrun.spec.protocol import Assignment, Built, Claim, LogTail, Report, Stream
+from gridrun.spec.units import KIB, MIB
+from gridrun.spec.wire import decode, encode
+
+_AGENT = "/internal/v1/agent"
+_LOG_SECONDS = 0.2
+_TAIL_SIZE = 64 * KIB
+# An absent server is waited for without end. One that answers that it cannot store is not.
+_REFUSALS = 25
+
+
+class Spool:
+    """One log on disk. The supervisor appends to it too."""
+
+    def __init__(self, folder: Path, stream: Stream) -> None:
+        self.stream = stream
+        self.path = folder / f"{stream}.log"
+        self.sent = 0
+        self._file = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._file).st_size
+
+    def clear(self) -> None:
+        if self.size:
+            os.ftruncate(self._file, 0)
+        self.sent = 0
+
+    def say(self, line: str) -> None:
+        gap = b"" if self.read(max(0, self.size - 1), 1) in (b"", b"\n") else b"\n"
+        self.write(gap + f"[grid] {line}\n".encode(errors="backslashreplace"))
+
+    def write(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # a full disk loses log lines, not the training
+            os.write(self._file, data)
+
+    def tail(self, since: int = 0) -> bytes:
+        return self.read(max(since, self.size - _TAIL_SIZE), _TAIL_SIZE)
+
+    def read(self, offset: int, size: int) -> bytes:
+        return os.pread(self._file, size, offset)
+
+
+class ServerLink:
+    def __init__(self, address: str, folder: Path) -> None:
+        self.build_log, self.run_log = Spool(folder, "build"), Spool(folder, "run")
+        self._folder = folder
+        self._http = Http(address, "", self._recover)
+        self.depot = HttpDepot(self._http)
+
+    def claim(self, token: str, asked: Claim) -> Assignment:
+        """From here on, speak for this Placement."""
+        self._http.key = token
+        self.build_log.clear()
+        self.run_log.clear()
+        return decode(self._http.call("POST", f"{_AGENT}/claim", encode(asked)), Assignment)
+
+    def built(self, result: Built) -> None:
+        self._send_rest(self.build_log, 0)
+        self._http.json("POST", f"{_AGENT}/built", result)
+
+    def add_sync(self, snapshot: str) -> None:
+        self._http.call("PUT", route(_AGENT + "/syncs/{}", snapshot))
+
+    @contextlib.contextmanager
+    def reporting(self, heartbeat: float, on_stop: Callable[[bool], None]) -> Iterator[None]:
+        """Send logs and heartbeats from a thread. `on_stop` learns whether nobody listens."""
+        over = threading.Event()
+
+        def repeat() -> None:
+            beat_at, behind = time.monotonic(), False
+            while not over.wait(0 if behind else _LOG_SECONDS):
+                behind = False
+                try:
+                    if time.monotonic() - beat_at >= heartbeat:
+                        beat_at = time.monotonic()
+                        if self._http.json("POST", f"{_AGENT}/heartbeat", retry=False)["stop"]:
+                            on_stop(False)
+                    behind = self._send(self.build_log) or self._send(self.run_log)
+                except GridError as error:
+                    if isinstance(error, Superseded) or not self._folder.exists():
+                        on_stop(True)
+
+        thread = threading.Thread(target=repeat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+
+    def finish(self, report: Report) -> None:
+        try:
+            for spool in (self.build_log, self.run_log):
+                self._send_rest(spool, _TAIL_SIZE)
+                if rest := spool.read(spool.sent, _TAIL_SIZE):
+                    text = base64.b64encode(rest).decode()
+                    report.logs.append(LogTail(stream=spool.stream, offset=spool.sent, base64=text))
+            self._http.json("POST", f"{_AGENT}/report", report)
+        except Unavailable as error:
+            report.logs.clear()
+            report.notes.append(f"The end of the log is missing. {error}")
+            self._http.json("POST", f"{_AGENT}/report", report)
+
+    def _send_rest(self, spool: Spool, leaving: int) -> None:
+        while spool.size - spool.sent > leaving:
+            self._send(spool, retry=True)
+
+    def _send(self, spool: Spool, *, retry: bool = False) -> bool:
+        """Send one block. True if more is waiting."""
+        offset = spool.sent
+        if offset >= spool.size:
+            return False
+        block = spool.read(offset, MIB)
+        path = route(_AGENT + "/logs/{}", spool.stream, offset=offset)
+        spool.sent = int(self._http.call("PUT", path, block, retry=retry))
+        return len(block) == MIB
+
+    def _recover(self, error: GridError, failures: int) -> None:
+        if not self._folder.exists():
+            raise Superseded("The agent's folder was deleted.") from error
+        if not isinstance(error, Unreachable if failures > _REFUSALS else Unavailable):
+            raise error
+        time.sleep(min(1.0, 0.01 * 2 ** min(failures, 10)) if failures > 1 else 0)

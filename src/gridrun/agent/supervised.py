@@ -1,0 +1,115 @@
+"""The agent's end of the supervisor."""
+
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gridrun.spec.errors import GridError
+from gridrun.spec.wire import encode
+
+_WATCH_SECONDS = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    argv: Sequence[str]
+    cwd: str
+    env: dict[str, str]
+    log: str
+    placement: str
+    umask: int
+    secrets: Sequence[str] = ()
+    terminal: bool = False
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int  # below 0, the signal that ended it
+    outlived_grace: bool = False
+
+    @property
+    def code(self) -> int:
+        """As a shell would give it."""
+        return self.status if self.status >= 0 else 128 - self.status
+
+
+class Supervised:
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "gridrun.agent.supervisor"],
+                stdin=theirs.fileno(),
+                start_new_session=True,
+            )
+        self.pid = self._process.pid
+        self._placement = ""
+        self._has_leftovers = False
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def mount(self, binds: Sequence[tuple[str, str, bool]]) -> str | None:
+        """Give all later jobs these mounts. Returns why not, on a machine that cannot."""
+        answer = self._ask({"mount": binds})
+        if "failed" in answer:
+            raise GridError(answer["failed"])
+        return answer.get("unavailable")
+
+    def run(self, job: Job, watch: Callable[[], float | None]) -> Exit:
+        """Run a command to its end. Raises OSError if it cannot start.
+
+        `watch` is called ten times a second. When it returns a number, the whole tree gets SIGTERM,
+        and SIGKILL that many seconds later. Otherwise what the command left running stays until
+        `sweep`.
+        """
+        self._placement = job.placement
+        answer = self._ask({"run": job}, watch)
+        if "errno" in answer:
+            raise OSError(answer["errno"], os.strerror(answer["errno"]), answer["file"])
+        self._has_leftovers = answer["left"]
+        return Exit(answer.get("status", -9), answer.get("killed", False))
+
+    def sweep(self, grace: float) -> bool:
+        """End all that earlier commands left running. True if there was any."""
+        if not self._has_leftovers:
+            return False
+        self._has_leftovers = False
+        self._ask({"sweep": grace})
+        return True
+
+    def close(self) -> None:
+        self._socket.close()
+        self._process.wait()
+
+    def _ask(
+        self, order: object, watch: Callable[[], float | None] = lambda: None
+    ) -> dict[str, Any]:
+        received, ordered_grace = b"", None
+        try:
+            self._socket.sendall(encode(order) + b"\n")
+            while not received.endswith(b"\n"):
+                if select.select([self._socket], [], [], _WATCH_SECONDS)[0]:
+                    if not (data := self._socket.recv(1 << 16)):
+                        raise ConnectionResetError
+                    received += data
+                elif (grace := watch()) is not None and grace != ordered_grace:
+                    ordered_grace = grace
+                    self._socket.sendall(encode({"stop": grace}) + b"\n")
+        except ConnectionError:
+            from gridrun.spec.strays import kill_strays
+
+            self._process.wait()
+            self._has_leftovers = False
+            while self._placement and kill_strays(self._placement):
+                time.sleep(0.02)
+            raise GridError("the process that supervised it was killed") from None
+        return dict(json.loads(received))

@@ -1,0 +1,175 @@
+"""The process that an Experiment's commands run under. It owns their mounts and their whole tree.
+
+It takes orders as JSON lines on its standard input, which is a socket, and answers on it. When
+that closes, the agent has died or is done, and everything below is killed.
+"""
+
+import contextlib
+import errno
+import json
+import os
+import select
+import signal
+import socket
+import time
+from typing import Any
+
+from gridrun.agent import process_tree
+from gridrun.agent.output import Output
+
+# What a command leaves behind gets this long to end by itself after SIGTERM, if grace allows.
+_LEFTOVER_SECONDS = 5.0
+_RESET_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+
+
+class Supervisor:
+    def __init__(self, agent: socket.socket) -> None:
+        self._agent = agent
+        self._received = b""
+        self._outputs: list[Output] = []
+        self._placement = ""
+        self._main: int | None = None
+        self._answer: dict[str, object] | None = None  # owed to the agent
+        self._kill_at: float | None = None  # set while the tree is being ended
+        self._asked_to_end: set[int] = set()
+        self._leaving = False
+
+    def serve(self) -> None:
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # The agent decides what a signal means, and this process must outlive the script.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        process_tree.adopt_orphans()
+        while not (self._leaving and self._answer is None):
+            sources: list[Any] = [woken, *self._outputs, *([] if self._leaving else [self._agent])]
+            ready = select.select(sources, [], [], None if self._kill_at is None else 0.05)[0]
+            for source in ready:
+                if source is woken:
+                    os.read(woken, 4096)
+                elif source is self._agent:
+                    self._receive()
+                elif not source.pump():
+                    self._outputs.remove(source)
+            self._advance()
+
+    def _receive(self) -> None:
+        try:
+            data = self._agent.recv(1 << 20)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._leaving, self._answer = True, {}
+            self._end_tree(0)
+        *lines, self._received = (self._received + data).split(b"\n")
+        for line in lines:
+            match json.loads(line):
+                case {"run": job}:
+                    self._start(job)
+                case {"stop": grace} if self._answer is not None:
+                    self._end_tree(grace)
+                case {"sweep": grace}:
+                    self._answer = {}
+                    self._end_tree(min(grace, _LEFTOVER_SECONDS))
+                case {"mount": binds}:
+                    self._send(_mount(binds))
+
+    def _start(self, job: dict[str, Any]) -> None:
+        self._placement = job["placement"]
+        try:
+            os.chdir(job["cwd"])
+            os.umask(job["umask"])
+            output = Output(job["log"], secrets=job["secrets"], terminal=job["terminal"])
+            self._outputs.append(output)
+            with output.writing_end() as descriptor:
+                self._main = _spawn(job["argv"], job["env"], descriptor)
+            self._answer = {}
+        except OSError as error:
+            self._send({"errno": error.errno, "file": error.filename})
+
+    def _end_tree(self, grace: float) -> None:
+        deadline = time.monotonic() + grace
+        self._kill_at = deadline if self._kill_at is None else min(self._kill_at, deadline)
+
+    def _advance(self) -> None:
+        has_children = self._reap()
+        if self._answer is None or (self._main is not None and self._kill_at is None):
+            return
+        left = has_children or process_tree.any_got_away(self._placement)
+        if self._kill_at is not None and left:
+            if time.monotonic() >= self._kill_at:
+                self._answer["killed"] = True
+                if process_tree.kill_all(self._placement):
+                    return
+            else:
+                process_tree.ask_to_end(self._placement, self._asked_to_end)
+                return
+        self._outputs = [output for output in self._outputs if output.drain(close=not left)]
+        self._send({**self._answer, "left": left})
+        self._main = self._answer = self._kill_at = None
+        self._asked_to_end.clear()
+
+    def _reap(self) -> bool:
+        """Collect the children that have ended. True if any has not."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if pid == self._main and self._answer is not None:
+                self._main, self._answer["status"] = None, os.waitstatus_to_exitcode(status)
+
+    def _send(self, answer: dict[str, object]) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._agent.sendall(json.dumps(answer).encode() + b"\n")
+
+
+def _spawn(argv: list[str], env: dict[str, str], output: int) -> int:
+    def spawn(path: str, words: list[str]) -> int:
+        redirections = [
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_DUP2, output, 1),
+            (os.POSIX_SPAWN_DUP2, output, 2),
+        ]
+        return os.posix_spawn(
+            path,
+            words,
+            env,
+            file_actions=redirections,
+            setsid=True,
+            setsigdef=_RESET_SIGNALS,
+            setsigmask=(),
+        )
+
+    program = argv[0]
+    if "/" not in program:
+        on_path = (os.path.join(folder, program) for folder in os.get_exec_path(env))
+        usable = (path for path in on_path if os.access(path, os.X_OK) and os.path.isfile(path))
+        if not (program := next(usable, "")):
+            raise FileNotFoundError(errno.ENOENT, "not on PATH", argv[0])
+    try:
+        return spawn(program, argv)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    return spawn("/bin/sh", ["sh", program, *argv[1:]])  # as a shell does without a #! line
+
+
+def _mount(binds: list[list[Any]]) -> dict[str, object]:
+    from gridrun.agent import namespace
+
+    try:
+        namespace.enter([namespace.Bind(*bind) for bind in binds])
+    except namespace.NoNamespaces as error:
+        return {"unavailable": str(error)}
+    except OSError as error:
+        return {"failed": error.strerror or str(error)}
+    return {}
+
+
+if __name__ == "__main__":
+    Supervisor(socket.socket(fileno=0)).serve()

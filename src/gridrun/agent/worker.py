@@ -1,0 +1,57 @@
+"""Takes Placements of one Run, one after another."""
+
+import contextlib
+import signal
+from collections.abc import Iterable
+from pathlib import Path
+
+from gridrun.agent.attempt import Attempt
+from gridrun.agent.bench import Bench
+from gridrun.agent.reporting import ServerLink
+from gridrun.spec.errors import Superseded
+from gridrun.spec.names import new_id
+from gridrun.spec.protocol import Briefing, Claim, Launch
+from gridrun.spec.states import State
+from gridrun.spec.version import AGENT_PROTOCOL
+from gridrun.spec.wire import decode
+
+
+class Worker:
+    def __init__(self, folder: Path, kept: Path, cache: Path) -> None:
+        self._id = new_id()
+        self._bench = Bench(folder, kept, cache)
+        self._link: ServerLink | None = None
+        self._briefing: Briefing | None = None
+        self._attempt: Attempt | None = None
+        self._told_to_leave = False
+
+    def serve(self, launches: Iterable[bytes]) -> None:
+        """An error that is not expected leaves the working folder for the backend to keep."""
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        for line in launches:
+            with contextlib.suppress(Superseded):
+                self._work(decode(line, Launch))
+            self._attempt = None
+            if self._told_to_leave:
+                break
+        self._bench.close()
+
+    def _work(self, launch: Launch) -> None:
+        link = self._link = self._link or ServerLink(launch.server, self._bench.folder)
+        asked = Claim(
+            protocol=AGENT_PROTOCOL,
+            agent=self._id,
+            knows_run=self._briefing is not None,
+            is_built=self._bench.prepared is not None,
+        )
+        assignment = link.claim(launch.token, asked)
+        self._briefing = self._briefing or assignment.briefing
+        assert self._briefing is not None
+        self._attempt = Attempt(launch, assignment, self._briefing, self._bench, link)
+        link.finish(self._attempt.run())
+
+    def _on_sigterm(self, *_: object) -> None:
+        if self._attempt is None or self._told_to_leave:
+            raise SystemExit("The agent was sent SIGTERM.")
+        self._told_to_leave = True
+        self._attempt.commands.stop(State.FAILED, "its agent was sent SIGTERM, as at a shutdown")

@@ -1,0 +1,163 @@
+"""An Experiment's working folder: filled from the code snapshot, compared with it, and put back."""
+
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gridrun.snapshots.reader import Snapshot
+from gridrun.snapshots.restore import Restorer
+from gridrun.spec.host import remove_tree
+from gridrun.spec.run import PRIVATE_PARENTS, Code
+
+Signature = tuple[int, ...]
+
+
+@dataclass
+class Changes:
+    """By path under the working folder; what lies above it has paths that start with `../`."""
+
+    written: dict[str, os.stat_result] = field(default_factory=dict)
+    deleted: set[str] = field(default_factory=set)
+    above: list[str] = field(default_factory=list)  # new files and links
+    unreadable: list[str] = field(default_factory=list)
+    spoiled: bool = False  # so that only filling it anew makes it right
+
+
+def signature(status: os.stat_result) -> Signature:
+    """Differs after any write. A script can set a file's mtime, but not its ctime."""
+    if stat.S_ISDIR(status.st_mode):
+        return (status.st_mode,)
+    return (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+class Workspace:
+    """`root` is the working folder. The folders above it, up to `top`, are private too."""
+
+    def __init__(self, top: Path, code: Code, snapshot: Snapshot) -> None:
+        self.top = top
+        self.root = top.joinpath(*["_"] * (PRIVATE_PARENTS - 1), Path(code.root).name or "code")
+        self.start = self.root / code.start_folder
+        self._snapshot = snapshot
+        self._prefix = f"{self.root.relative_to(top)}/"
+        # These three go by paths under `top`.
+        self._baseline: dict[str, Signature] = {}
+        self._mounted: set[str] = set()
+        self._ours: set[str] = set()  # what the snapshot cannot put back
+
+    def fill(self, built_files: Path | None) -> None:
+        remove_tree(self.top)
+        Restorer(self._snapshot, self.root, fresh=True).restore_all()
+        if built_files is not None:
+            self._overlay(built_files, "")
+
+    def reserve(self, path: Path, *, is_folder: bool) -> None:
+        """Make a mount point, which is never looked into."""
+        remove_tree(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if is_folder:
+            path.mkdir()
+        else:
+            path.touch()
+        self._mounted.add(str(path.relative_to(self.top)))
+
+    def mark_clean(self) -> None:
+        self._baseline = {path: signature(status) for path, status in self._scan([], False)}
+
+    def changes(self, *, at_rest: bool) -> Changes:
+        """`at_rest` says that nothing runs, so a folder that a script closed may be opened."""
+        changes, baseline, seen = Changes(), self._baseline, 0
+        present = dict(self._scan(changes.unreadable, at_rest))
+        for path, status in present.items():
+            known = baseline.get(path)
+            seen += known is not None
+            if known == signature(status):
+                continue
+            if path.startswith(self._prefix):
+                changes.written[path.removeprefix(self._prefix)] = status
+                changes.spoiled |= path in self._ours
+            else:
+                changes.spoiled = True
+                if not stat.S_ISDIR(status.st_mode):
+                    changes.above.append(os.path.relpath(self.top / path, self.root))
+        for path in baseline.keys() - present.keys() if seen < len(baseline) else ():
+            if path.startswith(self._prefix):
+                changes.deleted.add(path.removeprefix(self._prefix))
+            changes.spoiled |= path in self._ours or not path.startswith(self._prefix)
+        changes.spoiled |= not all(os.path.lexists(self.top / path) for path in self._mounted)
+        changes.spoiled |= bool(changes.unreadable)
+        return changes
+
+    def undo(self, changes: Changes) -> bool:
+        """Put the folder back as it was when clean. False if it must be filled anew instead."""
+        known = {path for path in changes.written if self._prefix + path in self._baseline}
+        wanted = sorted(known | changes.deleted)
+        entries = [e for path in wanted if (e := self._snapshot.manifest.get(os.fsencode(path)))]
+        if changes.spoiled or len(entries) < len(wanted):
+            return False
+        try:
+            for path in sorted(changes.written):
+                was = self._baseline.get(self._prefix + path, (0,))[0]
+                if not (stat.S_ISDIR(was) and stat.S_ISDIR(changes.written[path].st_mode)):
+                    remove_tree(self.root / path)
+            if entries:
+                Restorer(self._snapshot, self.root, fresh=True).restore(entries)
+            for path in wanted:
+                self._baseline[self._prefix + path] = signature(os.lstat(self.root / path))
+        except OSError:
+            return False
+        return True
+
+    def _overlay(self, source: Path, folder: str) -> None:
+        for entry in list(os.scandir(source / folder)):
+            path = folder + entry.name
+            target = self.root / path
+            if entry.is_dir(follow_symlinks=False):
+                if target.is_symlink() or not target.is_dir():
+                    remove_tree(target)
+                    target.mkdir()
+                self._overlay(source, path + "/")
+            else:
+                remove_tree(target)
+                shutil.copy2(entry.path, target, follow_symlinks=False)
+                self._ours.add(self._prefix + path)
+
+    def _scan(self, unreadable: list[str], may_open: bool) -> Iterator[tuple[str, os.stat_result]]:
+        folders = [""]
+        while folders:
+            folder = folders.pop()
+            try:
+                listed = _list(f"{self.top}/{folder}", may_open)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                unreadable.append(f"{folder.removeprefix(self._prefix)} ({error.strerror})")
+                continue
+            # Python's byte code is kept for the next Experiment, and is nobody's artifact.
+            is_cache = folder.endswith("/__pycache__/")
+            for name, status in listed:
+                path = folder + name
+                if path in self._mounted or (is_cache and ".pyc" in name):
+                    continue
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(path + "/")
+                    if name == "__pycache__":
+                        continue
+                yield path, status
+
+
+def _list(folder: str, may_open: bool) -> list[tuple[str, os.stat_result]]:
+    if may_open and not os.access(folder, os.R_OK | os.X_OK):
+        os.chmod(folder, 0o700)
+    listed = []
+    descriptor = os.open(folder.rstrip("/"), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        for name in os.listdir(descriptor):
+            with contextlib.suppress(FileNotFoundError):
+                listed.append((name, os.lstat(name, dir_fd=descriptor)))
+    finally:
+        os.close(descriptor)
+    return listed

@@ -1,0 +1,116 @@
+"""The `local` backend.
+
+An agent that has finished one Experiment takes the next of the same Run. It keeps its working
+folder and its connection, which is what makes a trivial Experiment cost milliseconds.
+"""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import time
+from collections.abc import Sequence
+
+from gridrun.backends.base import Backend, BackendContext, Observation, Phase, Wait
+from gridrun.backends.local import capacity
+from gridrun.backends.local.gpus import read_gpus
+from gridrun.backends.local.machine import usable_cpus, usable_memory
+from gridrun.backends.local.slots import Slot
+from gridrun.spec.host import remove_tree
+from gridrun.spec.protocol import Launch
+from gridrun.spec.run import Allocation, Needs
+from gridrun.spec.strays import kill_strays
+from gridrun.spec.units import count, format_size
+
+_IDLE_SECONDS = 0.5
+
+
+class LocalBackend(Backend):
+    def __init__(self, context: BackendContext) -> None:
+        self._on_change = context.on_change
+        self._root = context.home.folder("local")
+        self._cache = context.home.folder("cache")
+        self._machine = capacity.Machine(cpus=usable_cpus(), memory=usable_memory())
+        (self._root / "slots").mkdir(exist_ok=True)
+        self._slots = [Slot.adopt(folder) for folder in (self._root / "slots").iterdir()]
+
+    def describe(self) -> str:
+        gpus = ", ".join(gpu.name for gpu in read_gpus()) or "no GPU"
+        machine = self._machine
+        return f"{count(machine.cpus, 'CPU')}, {format_size(machine.memory)} of memory, {gpus}"
+
+    def resolve(self, needs: Needs) -> Needs:
+        machine = dataclasses.replace(
+            self._machine,
+            free_disk=shutil.disk_usage(self._root).free,
+            gpus=() if needs.gpus == 0 else read_gpus(),
+        )
+        return capacity.resolve(needs, machine)
+
+    def admit(self, needs: Needs, held: Sequence[Allocation], *, alone: bool) -> Allocation | Wait:
+        machine = (
+            dataclasses.replace(self._machine, gpus=read_gpus()) if needs.gpus else self._machine
+        )
+        return capacity.admit(needs, machine, held, alone=alone)
+
+    def launch(self, launch: Launch) -> None:
+        if self._holding(launch.placement):
+            return
+        slot = next((s for s in self._slots if s.run == launch.run and s.takes_work), None)
+        if slot is None:
+            slot = Slot.start(
+                self._root / "slots",
+                launch.run,
+                kept=self._root / "kept" / launch.run,
+                cache=self._cache,
+                on_exit=self._on_change,
+            )
+            self._slots.append(slot)
+        slot.send(launch)
+
+    def observe(self) -> dict[str, Observation]:
+        observed = {}
+        for slot in list(self._slots):
+            if slot.placement is None:
+                self._retire_if_idle(slot)
+            elif slot.is_alive or kill_strays(slot.placement):
+                observed[slot.placement] = Observation(Phase.RUNNING)
+            else:
+                observed[slot.placement] = Observation(Phase.ENDED, self._salvage(slot))
+        return observed
+
+    def kill(self, placement: str) -> None:
+        if slot := self._holding(placement):
+            slot.kill()
+
+    def release(self, placement: str) -> None:
+        if slot := self._holding(placement):
+            slot.placement, slot.idle_since = None, time.monotonic()
+
+    def forget(self, run: str) -> None:
+        remove_tree(self._root / "kept" / run)
+
+    def close(self) -> None:
+        for slot in self._slots:
+            slot.dismiss()
+
+    def _holding(self, placement: str) -> Slot | None:
+        return next((slot for slot in self._slots if slot.placement == placement), None)
+
+    def _retire_if_idle(self, slot: Slot) -> None:
+        if not slot.is_alive:
+            with contextlib.suppress(OSError):
+                remove_tree(slot.folder)
+            self._slots.remove(slot)
+        elif time.monotonic() - slot.idle_since > _IDLE_SECONDS:
+            slot.dismiss()
+
+    def _salvage(self, slot: Slot) -> str:
+        """Why the agent ended. Its working folder may hold files that were never stored."""
+        reason = slot.why_it_ended()
+        kept = self._root / "kept" / slot.run / f"lost-{slot.placement}"
+        with contextlib.suppress(OSError):
+            if (slot.folder / "work").exists():
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                os.rename(slot.folder / "work", kept)
+        return f"{reason}; its working folder is kept in {kept}" if kept.exists() else reason

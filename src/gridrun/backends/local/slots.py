@@ -1,0 +1,119 @@
+"""An agent's process and its folder, whether this server started it or an earlier one.
+
+The agent inherits a lock on `lock` and holds it for life, which no reused process id can fake.
+`state` says whom it works for. It reads Launches from its standard input, and when that closes,
+finishes the one in hand and leaves.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from gridrun.spec.host import is_locked, try_lock
+from gridrun.spec.names import new_id
+from gridrun.spec.protocol import Launch
+from gridrun.spec.terminal_text import last_line
+from gridrun.spec.wire import encode
+
+_STATE_SIZE = 256
+
+
+class Slot:
+    def __init__(self, folder: Path, run: str, pid: int) -> None:
+        self.folder = folder
+        self.run = run
+        self.placement: str | None = None
+        self.idle_since = time.monotonic()
+        self._pid = pid
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @classmethod
+    def start(
+        cls, slots: Path, run: str, *, kept: Path, cache: Path, on_exit: Callable[[], None]
+    ) -> Self:
+        folder = slots / new_id()
+        folder.mkdir(parents=True)
+        lock = try_lock(folder / "lock")
+        assert lock is not None
+        try:
+            with open(folder / "agent.log", "wb") as log:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "gridrun.agent", folder, kept, cache],
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[lock],
+                    start_new_session=True,
+                )
+        finally:
+            os.close(lock)
+        slot = cls(folder, run, process.pid)
+        slot._process = process
+
+        def wait() -> None:
+            process.wait()
+            on_exit()
+
+        threading.Thread(target=wait, daemon=True).start()
+        return slot
+
+    @classmethod
+    def adopt(cls, folder: Path) -> Self:
+        try:
+            state = json.loads((folder / "state").read_bytes())
+        except (OSError, ValueError):
+            return cls(folder, "", 0)
+        slot = cls(folder, state["run"], state["pid"])
+        slot.placement = state["placement"]
+        return slot
+
+    @property
+    def is_alive(self) -> bool:
+        if self._process is not None:
+            return self._process.returncode is None
+        return is_locked(self.folder / "lock")
+
+    @property
+    def takes_work(self) -> bool:
+        stdin = self._process.stdin if self._process else None
+        return self.placement is None and stdin is not None and not stdin.closed and self.is_alive
+
+    def send(self, launch: Launch) -> None:
+        assert self._process is not None and self._process.stdin is not None
+        state = {"format": 1, "run": self.run, "placement": launch.placement, "pid": self._pid}
+        # One write of a fixed size: never seen half done, and far cheaper than a rename.
+        descriptor = os.open(self.folder / "state", os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.write(descriptor, encode(state).ljust(_STATE_SIZE))
+        finally:
+            os.close(descriptor)
+        self.placement = launch.placement
+        with contextlib.suppress(BrokenPipeError):  # it died, and will be seen as ended
+            self._process.stdin.write(encode(launch) + b"\n")
+
+    def dismiss(self) -> None:
+        if self._process is not None and self._process.stdin is not None:
+            self._process.stdin.close()
+
+    def kill(self) -> None:
+        if self._pid and self.is_alive:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+
+    def why_it_ended(self) -> str:
+        status = self._process and self._process.returncode
+        if status and status < 0:
+            return f"its agent was killed by signal {-status} ({signal.strsignal(-status)})"
+        with contextlib.suppress(OSError):
+            if said := last_line((self.folder / "agent.log").read_bytes()[-4096:]):
+                return f"its agent failed: {said}"
+        return "its agent ended without a report; the machine may have restarted"

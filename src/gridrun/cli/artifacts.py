@@ -1,0 +1,76 @@
+"""`grid artifacts`."""
+
+from pathlib import Path
+
+import click
+
+from gridrun.cli.completing import any_names
+from gridrun.cli.output import Output, pass_output
+from gridrun.cli.progress import transfer_progress
+from gridrun.client.api import Client
+from gridrun.client.artifacts import (
+    DEFAULT_FOLDER,
+    compile_pattern,
+    download,
+    find_sets,
+    list_files,
+)
+from gridrun.spec.units import count, format_size
+
+
+@click.command()
+@click.argument(
+    "names", metavar="RUN_OR_EXPERIMENT...", nargs=-1, required=True, shell_complete=any_names
+)
+@click.option(
+    "--download_dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=DEFAULT_FOLDER,
+    show_default=True,
+    help="Files go to DIRECTORY/RUN/EXPERIMENT/PATH.",
+)
+@click.option("-m", "--match_regex", metavar="REGEX", help="Only files with a match in their path.")
+@click.option("--list", "only_list", is_flag=True, help="List the files, and download nothing.")
+@click.option("--bucket_path", is_flag=True, help="Print where each snapshot's manifest is stored.")
+@pass_output
+def artifacts(
+    out: Output,
+    names: tuple[str, ...],
+    download_dir: Path,
+    match_regex: str | None,
+    only_list: bool,
+    bucket_path: bool,
+) -> None:
+    """Download the files that Experiments wrote or changed, skipping those that are there.
+
+    A running Experiment gives what it last stored.
+    """
+    pattern = compile_pattern(match_regex)
+    client = Client.from_environment()
+    sets = find_sets(client, names)
+    if not sets:
+        out.tell(f"No artifacts are stored for {', '.join(names)}.")
+    if bucket_path:
+        out.result([{"experiment": one["experiment"], "path": one["location"]} for one in sets])
+        out.table(
+            ("Experiment", "Manifest"), [(one["experiment"], one["location"]) for one in sets]
+        )
+    elif only_list:
+        files = [
+            (one["experiment"], entry) for one in sets for entry in list_files(client, one, pattern)
+        ]
+        out.result([{"experiment": name, "path": e.name, "bytes": e.size} for name, e in files])
+        out.table(
+            ("Experiment", "Size", "Path"),
+            [(name, format_size(e.size), e.name) for name, e in files],
+        )
+    else:
+        totals = sum(one["files"] for one in sets), sum(one["bytes"] for one in sets)
+        with transfer_progress("Downloading", *totals) as advance:
+            done = download(client, sets, download_dir, pattern, advance)
+        skipped = f"; {done.skipped:,} already there" if done.skipped else ""
+        runs = {one["run"] for one in sets}
+        where = download_dir / runs.pop() if len(runs) == 1 else download_dir
+        amount = f"{count(done.files, 'file')} ({format_size(done.bytes)})"
+        text = f"Downloaded {amount} to {where}{skipped}." if sets else None
+        out.result({"folder": str(download_dir.absolute()), **vars(done)}, text)

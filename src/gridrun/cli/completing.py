@@ -1,0 +1,31 @@
+"""Names for a shell to offer. Nothing here may fail or print."""
+
+import contextlib
+import os
+
+import click
+
+from gridrun.client.api import Client
+from gridrun.spec.errors import GridError
+from gridrun.spec.home import Home
+
+
+def run_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    with contextlib.suppress(GridError, OSError):
+        if os.environ.get("GRID_URL") or Home.from_environment().database.exists():
+            with Client.from_environment() as client:
+                return [run["name"] for run in client.runs() if run["name"].startswith(typed)]
+    return []
+
+
+def any_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    """Runs, and once one is singled out, its Experiments."""
+    stem = typed.rpartition("-")[0]
+    runs = run_names(ctx, param, typed)
+    run = runs[0] if len(runs) == 1 else stem if stem and not runs else None
+    with contextlib.suppress(GridError, OSError):
+        if run and run_names(ctx, param, run):
+            with Client.from_environment() as client:
+                names = (one["name"] for one in client.run(run)["experiments"])
+                runs += [name for name in names if name.startswith(typed)]
+    return runs

@@ -1,0 +1,92 @@
+"""Runs and Experiments in words and tables."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from gridrun.cli.output import Output
+from gridrun.spec.states import State
+from gridrun.spec.units import format_duration
+from gridrun.spec.views import ExperimentView, RunSummary, RunView
+
+_LONGEST_COMMAND = 70
+
+
+def counts_text(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[state]:,} {state}" for state in reversed(State) if counts.get(state))
+
+
+def params_text(experiment: ExperimentView) -> str:
+    return " ".join(f"{key}={shlex.quote(value)}" for key, value in experiment["params"].items())
+
+
+def duration_text(seconds: float | None) -> str:
+    return "" if seconds is None else format_duration(seconds)
+
+
+def time_text(timestamp: str | None) -> str:
+    return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M}" if timestamp else ""
+
+
+def headline(run: RunSummary) -> str:
+    took = f" in {duration_text(run['seconds'])}" if run["finished_at"] else ""
+    state = run["state"] if run["finished_at"] else f"is {run['state']}"
+    return f"{run['name']} {state}{took}: {counts_text(run['counts']) or 'no Experiments'}."
+
+
+def show_runs(out: Output, runs: Sequence[RunSummary], *, owners: bool) -> None:
+    rows = []
+    for run in runs:
+        command = shlex.join(run["command"])
+        rows.append(
+            (
+                run["name"],
+                (run["owner"] or "") if owners else "",
+                run["state"],
+                counts_text(run["counts"]),
+                time_text(run["created_at"]),
+                duration_text(run["seconds"]),
+                command if len(command) <= _LONGEST_COMMAND else command[:_LONGEST_COMMAND] + "...",
+                run["reason"] or "",
+            )
+        )
+    out.table(
+        ("Run", "Owner", "State", "Experiments", "Submitted", "Time", "Command", "Reason"), rows
+    )
+
+
+def show_experiments(out: Output, experiments: Sequence[ExperimentView]) -> None:
+    rows = [
+        (
+            one["name"],
+            one["state"],
+            duration_text(one["seconds"]),
+            params_text(one),
+            one["reason"] or "",
+        )
+        for one in experiments
+    ]
+    out.table(("Experiment", "State", "Time", "Values", "Reason"), rows)
+
+
+def notes_of(experiments: Sequence[ExperimentView], most: int = 5) -> list[str]:
+    """Each note once, with the Experiments that have it."""
+    whose: dict[str, list[str]] = {}
+    for one in experiments:
+        for note in one["notes"]:
+            whose.setdefault(note, []).append(one["name"])
+    lines = [
+        f"{names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''}: {note}"
+        for note, names in whose.items()
+    ]
+    if len(lines) > most:
+        lines[most:] = [f"{len(lines) - most:,} more notes: `grid status EXPERIMENT` shows each."]
+    return lines
+
+
+def warn_if_truncated(out: Output, run: RunView) -> None:
+    if run["truncated"]:
+        out.tell(
+            f"Only the first {len(run['experiments']):,} of {sum(run['counts'].values()):,} "
+            f"Experiments are listed. `grid status {run['name']} --all` lists them all."
+        )

@@ -1,0 +1,100 @@
+"""`grid doctor`."""
+
+import dataclasses
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import click
+
+from gridrun.cli.output import Output, pass_output
+from gridrun.client.api import Client
+from gridrun.spec.errors import GridError
+from gridrun.spec.home import Home
+from gridrun.spec.terminal_text import last_line
+from gridrun.spec.units import GIB, format_size
+
+Finding = tuple[Literal["ok", "warning", "failed"], str]
+
+# SQLite's write-ahead log needs memory that all its users share, which these cannot give.
+_NETWORK_FILE_SYSTEMS = (
+    "nfs",
+    "cifs",
+    "smb",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "ceph",
+    "fuse.sshfs",
+    "9p",
+)
+
+
+@dataclass(frozen=True)
+class _Check:
+    name: str
+    status: str
+    detail: str
+
+
+@click.command()
+@pass_output
+def doctor(out: Output) -> None:
+    """Check that this machine can run Experiments, and say how to mend what cannot."""
+    looks: dict[str, Callable[[], Finding]] = {
+        "home": _home,
+        "server": _server,
+        "mounts": _mounts,
+        "python": lambda: _program("python", "python3", without=".py scripts cannot run"),
+        "bash": lambda: _program("bash", without="actions and .sh scripts cannot run"),
+        "git": lambda: _program("git", without="no commit is recorded, and --repo cannot work"),
+    }
+    checks = []
+    for name, look in looks.items():
+        try:
+            checks.append(_Check(name, *look()))
+        except (GridError, OSError) as error:
+            checks.append(_Check(name, "failed", str(error)))
+    is_well = all(check.status != "failed" for check in checks)
+    out.result({"ok": is_well, "checks": [dataclasses.asdict(check) for check in checks]})
+    out.table(("Check", "Result", "Detail"), [dataclasses.astuple(check) for check in checks])
+    click.get_current_context().exit(0 if is_well else 1)
+
+
+def _home() -> Finding:
+    import psutil
+
+    home = Home.from_environment()
+    free = shutil.disk_usage(home.folder("server")).free
+    disks = [d for d in psutil.disk_partitions(all=True) if home.root.is_relative_to(d.mountpoint)]
+    kind = max(disks, key=lambda disk: len(disk.mountpoint)).fstype if disks else ""
+    if kind.startswith(_NETWORK_FILE_SYSTEMS):
+        return "warning", f"{home.root} is on {kind}. Set GRID_HOME to a folder on a local disk."
+    if free < GIB:
+        return "warning", f"{home.root} has only {format_size(free)} free. Delete Runs, or move it."
+    return "ok", f"{home.root}, with {format_size(free)} free"
+
+
+def _server() -> Finding:
+    with Client.from_environment() as client:
+        return "ok", "; ".join(f"{name} has {what}" for name, what in client.clusters().items())
+
+
+def _mounts() -> Finding:
+    probe = [sys.executable, "-P", "-m", "gridrun.agent", "--probe"]
+    done = subprocess.run(probe, capture_output=True, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        return "failed", f"The agent cannot start: {last_line(done.stderr)}. Install gridrun again."
+    if why_not := os.fsdecode(done.stdout).strip():
+        return "warning", f"--mount makes links, which are not read-only: {why_not}."
+    return "ok", "Experiments can have their own mounts"
+
+
+def _program(*names: str, without: str) -> Finding:
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return "ok", found
+    return "warning", f"There is no {names[0]} on PATH, so {without}. Install it."

@@ -1,0 +1,71 @@
+"""Shows a Run as it goes: a live table on a terminal, and one line for each event elsewhere."""
+
+import sys
+from collections.abc import Iterable
+
+import click
+
+from gridrun.cli import describe
+from gridrun.cli.output import Output
+from gridrun.client.api import Client
+from gridrun.spec.states import FINAL, State
+from gridrun.spec.views import ExperimentView, RunChanges
+
+# A finished Run with more Experiments lists only those that failed, and no more than this.
+_LISTED = 40
+
+
+def follow_to_the_end(out: Output, client: Client, name: str) -> None:
+    """Ends the command, with status 1 unless the Run succeeded."""
+    seen: dict[str, ExperimentView] = {}
+    try:
+        if sys.stderr.isatty():
+            from gridrun.cli.live_table import show_live
+
+            show_live(client.follow(name), client.run(name)["experiments"], seen)
+        else:
+            _show_lines(out, client.follow(name), seen)
+    except KeyboardInterrupt:
+        out.tell("")
+        out.tell(
+            f"Stopped following; {name} goes on. `grid wait {name}` follows it again, and "
+            f"`grid stop run {name}` stops it."
+        )
+        raise
+    run = client.run(name)
+    experiments = run["experiments"] if not run["truncated"] else list(seen.values())
+    failed = [one for one in experiments if one["state"] == State.FAILED]
+    describe.show_experiments(out, experiments if len(experiments) <= _LISTED else failed[:_LISTED])
+    for note in describe.notes_of(experiments):
+        out.warn(note)
+    out.result(run, describe.headline(run))
+    if out.is_json:
+        describe.warn_if_truncated(out, run)
+    if experiments:
+        example = (failed or experiments)[0]
+        built = " --show-build-logs" if failed and example["exit_code"] is None else ""
+        out.tell(f"Next: `grid logs {example['name']}{built}` or `grid artifacts {name}`.")
+    click.get_current_context().exit(0 if run["state"] == State.SUCCEEDED else 1)
+
+
+def _show_lines(out: Output, feed: Iterable[RunChanges], seen: dict[str, ExperimentView]) -> None:
+    said_to_wait = False
+    for changes in feed:
+        run = changes["run"]
+        is_stuck = run["state"] == State.QUEUED and run["reason"]
+        if is_stuck and not said_to_wait:
+            said_to_wait = True
+            out.tell(f"{run['name']} {run['reason']}")
+        for one in changes["experiments"]:
+            was = seen.get(one["name"])
+            seen[one["name"]] = one
+            is_news = was is None or was["state"] != one["state"]
+            ended = one["state"] in FINAL and one["attempts"]
+            if is_news and (ended or one["state"] == State.BUILDING):
+                took = (
+                    f" in {describe.duration_text(one['seconds'])}"
+                    if one["seconds"] and ended
+                    else ""
+                )
+                why = f": {one['reason']}" if one["reason"] else ""
+                out.tell(f"{one['name']} {one['state']}{took}{why}")

@@ -1,0 +1,127 @@
+"""`grid run` and `grid wait`."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gridrun.cli import describe
+from gridrun.cli.completing import run_names
+from gridrun.cli.follow import follow_to_the_end
+from gridrun.cli.output import Output, pass_output
+from gridrun.client.api import Client
+from gridrun.client.submit.submitting import Voice, plan_run, preview, submit
+from gridrun.spec.options import RunOptions
+from gridrun.spec.views import LISTED_EXPERIMENTS
+
+
+def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A flag that is None unless given, so that a config file can decide."""
+    return click.option(*names, is_flag=True, default=None, help=help)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--name", metavar="NAME", help="The Run's name. [default: the script's, numbered]")
+@click.option(
+    "--config", type=click.Path(path_type=Path), help="A YAML file of options. Flags win."
+)
+@click.option("--cluster", metavar="NAME", help="Where to run. [default: local]")
+@_switch("--wait", help="Follow the Run, and exit 1 unless it succeeds.")
+@_switch("--dry_run", help="Show the Experiments, and start nothing.")
+@_switch("--ignore_warnings", help="Print no warnings.")
+@click.option(
+    "--strategy", metavar="NAME", help="grid_search (the default), random_search or none."
+)
+@click.option("--num_trials", type=int, help="How many points random_search tries.")
+@click.option("--seed", type=int, help="Fixes all random draws.")
+@click.option("--max_parallel", type=int, help="The most Experiments to run at once.")
+@click.option("--instance_type", metavar="TYPE", help="Ignored on this machine.")
+@click.option("--cpus", type=float, help="CPUs for each Experiment; 0 is all. [default: 1]")
+@click.option("--gpus", type=float, help="GPUs for each Experiment. [default: 1 if there is one]")
+@click.option("--memory", metavar="SIZE", help="A memory limit, such as 512M or 16G.")
+@_switch("--use_spot", help="Ignored on this machine.")
+@_switch("-l", "--localdir", help="Run the code that is here. This is the default.")
+@click.option("--repo", metavar="URL[@REF]", help="Run the code of a git repository instead.")
+@click.option(
+    "--dependency_file",
+    type=click.Path(),
+    metavar="FILE|none",
+    help="What to install. [default: the nearest one above the script]",
+)
+@click.option("--setup", metavar="COMMAND", multiple=True, help="Run once, after the install.")
+@click.option(
+    "--framework", metavar="NAME", help="lightning, torch, tensorflow or julia[:VERSION]."
+)
+@click.option(
+    "--env",
+    metavar="KEY[=VALUE]",
+    multiple=True,
+    help="Set a variable, or without a value, mask yours in logs.",
+)
+@click.option(
+    "--mount",
+    metavar="SOURCE:PATH[:ro]",
+    multiple=True,
+    help="Show a folder or file of this machine at PATH.",
+)
+@click.option("--scratch_size", type=float, metavar="GB", help="Give an empty scratch folder.")
+@click.option("--scratch_mount_path", metavar="PATH", help="Where. [default: /tmp/scratch]")
+@click.option("--grace", metavar="TIME", help="From SIGTERM to SIGKILL. [default: 30s]")
+@click.argument("script", type=click.Path(readable=False))
+@click.argument("script_args", nargs=-1, type=click.UNPROCESSED)
+@pass_output
+def run(
+    out: Output, /, script: str, script_args: tuple[str, ...], config: Path | None, **flags: Any
+) -> None:
+    """Run SCRIPT once for each point of a sweep. All that follows SCRIPT is the script's.
+
+    \b
+    grid run --wait train.py --lr "[0.1, 0.01]" --layers "range(2, 5)" "optional(--amp)"
+    grid run --strategy random_search --num_trials 20 train.py --lr "log_uniform(1e-5, 1e-1)"
+    """
+    if flags["localdir"] and flags["repo"]:
+        raise click.UsageError("--localdir and --repo name different code. Give one of them.")
+    settings = (text.partition("=") for text in flags.pop("env"))
+    options = RunOptions(
+        env={key: value if equals else None for key, equals, value in settings}, **flags
+    )
+    warnings: list[str] = []
+    if config is not None:
+        from gridrun.spec.config import load_config
+
+        from_file, warnings = load_config(config)
+        options = from_file.overridden_by(options)
+    voice = Voice(tell=out.tell, warn=(lambda _: None) if options.ignore_warnings else out.warn)
+    for warning in warnings:
+        voice.warn(warning)
+    with plan_run(script, script_args, options, voice) as plan:
+        if options.dry_run:
+            planned = preview(plan)
+            out.result(planned)
+            shown = planned["experiments"][:LISTED_EXPERIMENTS]
+            rows = [(one["name"], shlex.join([script, *one["args"]])) for one in shown]
+            out.table(("Experiment", "Command"), rows)
+            if more := len(planned["experiments"]) - len(shown):
+                out.line(f"... and {more:,} more, which `grid -o json run --dry_run` lists.")
+            out.tell("This was a dry run: nothing was started.")
+            return
+        client = Client.from_environment()
+        name = submit(client, plan, voice)
+    if options.wait:
+        out.tell(f"Started {name}.")
+        follow_to_the_end(out, client, name)
+    elif out.is_json:
+        out.result(started := client.run(name))
+        describe.warn_if_truncated(out, started)
+    else:
+        out.line(f"Started {name}. `grid wait {name}` follows it.")
+
+
+@click.command()
+@click.argument("run_name", metavar="RUN", shell_complete=run_names)
+@pass_output
+def wait(out: Output, run_name: str) -> None:
+    """Follow RUN until it ends, and exit 1 unless it succeeded. Ctrl-C leaves it running."""
+    follow_to_the_end(out, Client.from_environment(), run_name)

@@ -1,0 +1,121 @@
+"""The server's routes as methods. The CLI and the SDK both stand on this."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import Literal, Self, cast
+
+from gridrun.client import personal
+from gridrun.client.depot import HttpDepot
+from gridrun.client.http import Http, route
+from gridrun.spec.errors import GridError, Unauthorized, Unreachable
+from gridrun.spec.home import Home
+from gridrun.spec.run import Needs, Submission
+from gridrun.spec.states import FINAL
+from gridrun.spec.views import (
+    ArtifactSet,
+    ExperimentView,
+    LogIndex,
+    RunChanges,
+    RunSummary,
+    RunView,
+)
+
+Noun = Literal["run", "experiment"]
+
+
+class Client:
+    def __init__(self, http: Http) -> None:
+        self.http = http
+        self.depot = HttpDepot(http)
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        if not (url := os.environ.get("GRID_URL")):
+            return cls(personal.connect(Home.from_environment()))
+        key = os.environ.get("GRID_API_KEY", "").strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise Unauthorized(
+                "GRID_URL is set, and GRID_API_KEY holds no key. Set both or neither."
+            )
+        return cls(Http(url, key, _retry_briefly))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.http.close()
+
+    def clusters(self) -> dict[str, str]:
+        return dict(self.http.json("GET", "/internal/v1/server")["clusters"])
+
+    def check(self, cluster: str, name: str | None, needs: Needs) -> Needs:
+        """`needs` with the cluster's defaults. Raises what `submit` would for these."""
+        path = route("/internal/v1/clusters/{}/check", cluster, name=name)
+        return Needs(**self.http.json("POST", path, needs))
+
+    def submit(self, submission: Submission) -> str:
+        return str(self.http.json("POST", "/internal/v1/runs", submission)["name"])
+
+    def runs(self, *, team: bool = False, finished: int | None = None) -> list[RunSummary]:
+        return list(self.http.json("GET", route("/api/v1/runs", team=team, finished=finished)))
+
+    def run(self, name: str, *, whole: bool = False) -> RunView:
+        return cast(RunView, self.http.json("GET", route("/api/v1/runs/{}", name, all=whole)))
+
+    def experiment(self, name: str) -> ExperimentView:
+        return cast(ExperimentView, self.http.json("GET", route("/api/v1/experiments/{}", name)))
+
+    def follow(self, name: str, *, period: float = 0.25, news: bool = True) -> Iterator[RunChanges]:
+        """Changes, from the Run's start, every `period` seconds until it has finished.
+
+        Without `news`, only the Experiments that are placed are listed.
+        """
+        cursor, wait = 0 if news else 2**61, 0.0
+        while True:
+            path = route("/internal/v1/runs/{}/changes", name, after=cursor, wait=wait)
+            changes: RunChanges = self.http.json("GET", path)
+            yield changes
+            if changes["run"]["state"] in FINAL and not changes["more"]:
+                return
+            cursor, wait = changes["cursor"], 0 if changes["more"] else period
+
+    def wait(self, noun: Noun, name: str, timeout: float | None = None) -> str:
+        """The final state. Raises TimeoutError, which leaves the work as it is."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        for state in self._states(noun, name):
+            if state not in FINAL and deadline is not None and time.monotonic() >= deadline:
+                raise TimeoutError(f"{name} is still {state} after {timeout:g} seconds.")
+        return state
+
+    def stop(self, noun: Noun, name: str) -> None:
+        self.http.call("POST", route(f"/api/v1/{noun}s/{{}}/stop", name))
+
+    def delete(self, noun: Noun, name: str) -> None:
+        self.http.call("DELETE", route(f"/api/v1/{noun}s/{{}}", name))
+
+    def log_index(self, name: str, **filters: int | bool | None) -> LogIndex:
+        path = route("/internal/v1/experiments/{}/logs", name, **filters)
+        return cast(LogIndex, self.http.json("GET", path))
+
+    def read_log(self, name: str, part: str, offset: int, size: int) -> bytes:
+        path = route("/internal/v1/experiments/{}/logs/{}", name, part, offset=offset, size=size)
+        return self.http.call("GET", path)
+
+    def artifact_sets(self, name: str) -> list[ArtifactSet]:
+        return list(self.http.json("GET", route("/internal/v1/artifacts/{}", name)))
+
+    def _states(self, noun: Noun, name: str) -> Iterator[str]:
+        if noun == "run":
+            yield from (changes["run"]["state"] for changes in self.follow(name, news=False))
+            return
+        while (state := self.experiment(name)["state"]) not in FINAL:
+            yield state
+            time.sleep(0.1)
+        yield state
+
+
+def _retry_briefly(error: GridError, failures: int) -> None:
+    if failures > 5 or not isinstance(error, Unreachable):
+        raise error
+    time.sleep(0.05 * 2**failures)

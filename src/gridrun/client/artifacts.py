@@ -1,0 +1,90 @@
+"""Lists and downloads artifacts."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from gridrun.client.api import Client
+from gridrun.snapshots.entries import Entry, Kind
+from gridrun.snapshots.reader import Snapshot
+from gridrun.snapshots.restore import Restored, Restorer
+from gridrun.spec.errors import Damaged, InvalidInput
+from gridrun.spec.names import check_name, split_experiment_name
+from gridrun.spec.views import ArtifactSet
+
+DEFAULT_FOLDER = "grid_artifacts"
+
+_EXPERIMENTS_AT_ONCE = 4
+
+
+def compile_pattern(regex: str | None) -> re.Pattern[str] | None:
+    try:
+        return None if regex is None else re.compile(regex)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise InvalidInput(f"{regex!r} is not a regular expression: {error}.") from error
+
+
+def find_sets(client: Client, names: Iterable[str]) -> list[ArtifactSet]:
+    found = {one["snapshot"]: one for name in names for one in client.artifact_sets(name)}
+    return list(found.values())
+
+
+def list_files(
+    client: Client, one: ArtifactSet, pattern: re.Pattern[str] | None
+) -> Iterator[Entry]:
+    with Snapshot.opened(client.depot, one["snapshot"]) as snapshot:
+        yield from _matching(snapshot, pattern)
+
+
+def folder_of(one: ArtifactSet, root: Path) -> Path:
+    """Where an Experiment's files go. The names come from a server, so they are checked."""
+    run, _ = split_experiment_name(one["experiment"]) or ("", 0)
+    return root / check_name(run, "Run") / one["experiment"]
+
+
+def download(
+    client: Client,
+    sets: Sequence[ArtifactSet],
+    root: Path,
+    pattern: re.Pattern[str] | None = None,
+    on_progress: Callable[[int, int], None] = lambda files, size: None,
+) -> Restored:
+    """`on_progress` is told of files and bytes as they are done or passed over."""
+    restorers: list[Restorer] = []
+
+    def fetch(one: ArtifactSet) -> Restored | Damaged:
+        try:
+            with Snapshot.opened(client.depot, one["snapshot"]) as snapshot:
+                folder = folder_of(one, root)
+                restorer = Restorer(snapshot, folder, fresh=False, on_progress=on_progress)
+                restorers.append(restorer)
+                if pattern is None:
+                    return restorer.restore_all()
+                wanted = list(_matching(snapshot, pattern))
+                on_progress(one["files"] - len(wanted), one["bytes"] - sum(e.size for e in wanted))
+                return restorer.restore(wanted) if wanted else Restored()
+        except Damaged as error:
+            return Damaged(f"{one['experiment']}: {error}")
+
+    with ThreadPoolExecutor(_EXPERIMENTS_AT_ONCE) as pool:
+        try:
+            results = list(pool.map(fetch, sets))
+        except BaseException:
+            for restorer in restorers:
+                restorer.abandon()
+            raise
+    if damaged := [str(result) for result in results if isinstance(result, Damaged)]:
+        raise Damaged("\n".join(damaged))
+    done = [result for result in results if isinstance(result, Restored)]
+    return Restored(
+        files=sum(one.files for one in done),
+        bytes=sum(one.bytes for one in done),
+        skipped=sum(one.skipped for one in done),
+    )
+
+
+def _matching(snapshot: Snapshot, pattern: re.Pattern[str] | None) -> Iterator[Entry]:
+    for entry in snapshot.manifest.entries():
+        if entry.kind in (Kind.FILE, Kind.LINK) and (not pattern or pattern.search(entry.name)):
+            yield entry

@@ -1,0 +1,48 @@
+"""Snapshots' bytes, carried through the server."""
+
+from collections.abc import Sequence
+from http.client import HTTPResponse
+from pathlib import Path
+
+from blake3 import blake3
+
+from gridrun.client.http import Http, route
+from gridrun.snapshots.entries import Piece, unpack_pieces
+from gridrun.spec.errors import Damaged
+from gridrun.spec.units import MIB
+
+_SNAPSHOT = "/internal/v1/snapshots/{}"
+
+
+class HttpDepot:
+    def __init__(self, http: Http) -> None:
+        self._http = http
+
+    def find(self, snapshot: str, hashes: Sequence[bytes]) -> list[Piece]:
+        path = route(_SNAPSHOT + "/find", snapshot)
+        return unpack_pieces(self._http.call("POST", path, b"".join(hashes)))
+
+    def reuse(self, snapshot: str, earlier: str) -> bool:
+        return bool(self._http.json("POST", route(_SNAPSHOT + "/reuse/{}", snapshot, earlier)))
+
+    def put_pack(self, snapshot: str, pack: int, data: bytes) -> None:
+        self._http.call("PUT", route(_SNAPSHOT + "/packs/{}", snapshot, pack), data)
+
+    def seal(self, snapshot: str, manifest: Path) -> None:
+        self._http.call("PUT", route(_SNAPSHOT + "/manifest", snapshot), manifest)
+
+    def fetch_manifest(self, snapshot: str, destination: Path) -> None:
+        def save(response: HTTPResponse) -> None:
+            digest = blake3()
+            with open(destination, "wb") as file:
+                while block := response.read(MIB):
+                    digest.update(block)
+                    file.write(block)
+            if digest.hexdigest() != response.getheader("X-Blake3"):
+                raise Damaged(f"The store has damaged the list of files of snapshot {snapshot}.")
+
+        self._http.stream("GET", route(_SNAPSHOT + "/manifest", snapshot), b"", save)
+
+    def read(self, snapshot: str, pack: int, offset: int, size: int) -> bytes:
+        path = route(_SNAPSHOT + "/packs/{}", snapshot, pack, offset=offset, size=size)
+        return self._http.call("GET", path)

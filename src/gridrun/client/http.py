@@ -1,0 +1,151 @@
+"""HTTP to a gridrun server, over TCP or a Unix socket, with nothing slow to import."""
+
+import contextlib
+import http.client
+import json
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode, urlsplit
+
+from gridrun.spec.errors import GridError, InvalidInput, Unavailable, Unreachable, error_from_wire
+from gridrun.spec.host import short_socket_path
+from gridrun.spec.units import MIB
+from gridrun.spec.wire import encode
+
+T = TypeVar("T")
+
+_TIMEOUT_SECONDS = 300
+
+
+class Http:
+    """Safe to use from several threads. Every route may be called twice, so failures are retried.
+
+    `recover(error, failures)` runs after each failure. It returns to try again, or raises.
+    """
+
+    def __init__(self, address: str, key: str, recover: Callable[[GridError, int], None]) -> None:
+        self.address = address
+        self.key = key
+        self._recover = recover
+        self._idle: list[http.client.HTTPConnection] = []
+
+    def json(self, method: str, path: str, value: object = None, *, retry: bool = True) -> Any:
+        body = b"" if value is None else encode(value)
+        return json.loads(self.call(method, path, body, retry=retry))
+
+    def call(
+        self, method: str, path: str, body: bytes | Path = b"", *, retry: bool = True
+    ) -> bytes:
+        return self.stream(method, path, body, lambda response: response.read(), retry=retry)
+
+    def stream(
+        self,
+        method: str,
+        path: str,
+        body: bytes | Path,
+        consume: Callable[[http.client.HTTPResponse], T],
+        *,
+        retry: bool = True,
+    ) -> T:
+        failures = 0
+        while True:
+            try:
+                with self._exchange(method, path, body) as response:
+                    return consume(response)
+            except GridError as error:
+                if not retry:
+                    raise
+                self._recover(error, failures := failures + 1)
+
+    def close(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    @contextlib.contextmanager
+    def _exchange(
+        self, method: str, path: str, body: bytes | Path
+    ) -> Iterator[http.client.HTTPResponse]:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = _connection_to(self.address)
+        try:
+            try:
+                self._send(connection, method, path, body)
+                response = connection.getresponse()
+            except OSError as error:
+                raise ConnectionError(error.errno, error.strerror or str(error)) from error
+            if response.status >= 300:
+                raise _refusal(response.status, response.read())
+            yield response
+        except (ConnectionError, TimeoutError, http.client.HTTPException) as error:
+            connection.close()
+            self.close()
+            why = getattr(error, "strerror", None) or "the connection broke"
+            raise Unreachable(f"Cannot reach the server at {self.address}: {why}.") from error
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.append(connection)
+
+    def _send(
+        self, connection: http.client.HTTPConnection, method: str, path: str, body: bytes | Path
+    ) -> None:
+        if not self.address.startswith("unix:"):
+            path = urlsplit(self.address).path.rstrip("/") + path
+        headers = {"Authorization": f"Bearer {self.key}"}
+        # A server that refuses a large body closes early, and its answer says more than the break.
+        with contextlib.suppress(BrokenPipeError):
+            if isinstance(body, Path):
+                with open(body, "rb") as file:
+                    headers["Content-Length"] = str(body.stat().st_size)
+                    connection.request(method, path, file, headers)
+            else:
+                connection.request(method, path, body, headers)
+
+
+def route(template: str, *names: object, **query: object) -> str:
+    """A path with each name escaped into its `{}`, and the parameters that are not None."""
+    if any(name == "" or "/" in str(name) for name in names):
+        raise InvalidInput("A name cannot be empty or hold a slash.")
+    path = template.format(*(quote(str(name), safe="", errors="replace") for name in names))
+    given: Mapping[str, object] = {key: value for key, value in query.items() if value is not None}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+class _UnixConnection(http.client.HTTPConnection):
+    def __init__(self, path: Path) -> None:
+        super().__init__("localhost", timeout=_TIMEOUT_SECONDS, blocksize=MIB)
+        self._path = path
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MIB)
+        self.sock.settimeout(self.timeout)
+        with short_socket_path(self._path) as path:
+            self.sock.connect(path)
+
+
+def _connection_to(address: str) -> http.client.HTTPConnection:
+    if address.startswith("unix:"):
+        return _UnixConnection(Path(address.removeprefix("unix:")))
+    kinds: dict[str, type[http.client.HTTPConnection]]
+    kinds = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
+    with contextlib.suppress(ValueError, http.client.InvalidURL):
+        url = urlsplit(address)
+        if url.scheme in kinds and url.hostname:
+            return kinds[url.scheme](
+                url.hostname, url.port, timeout=_TIMEOUT_SECONDS, blocksize=MIB
+            )
+    raise InvalidInput(f"{address!r} is no server's address. Write it like https://HOST:PORT.")
+
+
+def _refusal(status: int, body: bytes) -> GridError:
+    try:
+        answer = json.loads(body)
+        return error_from_wire(answer["error"], answer["message"])
+    except (ValueError, KeyError, TypeError):
+        return Unavailable(f"The server failed with HTTP status {status}. Its log says why.")

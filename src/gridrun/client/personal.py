@@ -1,0 +1,131 @@
+"""Finds, starts, replaces and stops the personal server."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+from gridrun.client.http import Http
+from gridrun.spec.errors import GridError, Unauthorized, Unavailable, Unreachable
+from gridrun.spec.home import Home, ServerCard
+from gridrun.spec.host import is_locked, try_lock
+from gridrun.spec.protocol import PLACEMENT_VARIABLE
+from gridrun.spec.units import MIB
+from gridrun.spec.version import VERSION, is_newer
+
+_START_SECONDS = 120
+_STOP_SECONDS = 20
+_TRIES = 8
+
+
+def connect(home: Home) -> Http:
+    """A connection that starts the server whenever it finds none."""
+
+    def recover(error: GridError, failures: int) -> None:
+        if failures >= _TRIES or not isinstance(error, Unreachable | Unauthorized):
+            raise error
+        time.sleep(0.01 * 2**failures if failures > 1 else 0)
+        http.key = ensure_running(home).key
+
+    http = Http(f"unix:{home.server_socket}", ensure_running(home).key, recover)
+    return http
+
+
+def running(home: Home) -> ServerCard | None:
+    try:
+        if not is_locked(home.server_lock):
+            return None
+        card = json.loads(home.server_card.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return ServerCard(pid=card["pid"], url=card["url"], key=card["key"], version=card["version"])
+
+
+def ensure_running(home: Home) -> ServerCard:
+    card = running(home)
+    if card and not is_newer(VERSION, card.version):
+        return card
+    with _starting(home):
+        card = _settled(home)
+        if card and is_newer(VERSION, card.version):
+            _stop(home, card)
+            card = None
+        return card or _start(home)
+
+
+def stop(home: Home) -> ServerCard | None:
+    """The server that was stopped, if one ran."""
+    if not home.server_lock.exists():
+        return None
+    with _starting(home):
+        if card := _settled(home):
+            _stop(home, card)
+    return card
+
+
+@contextlib.contextmanager
+def _starting(home: Home) -> Iterator[None]:
+    home.folder("server")
+    lock = try_lock(home.start_lock, patience=_START_SECONDS + _STOP_SECONDS)
+    if lock is None:
+        raise Unavailable(f"Another command is stuck starting the server. See {home.server_log}.")
+    try:
+        yield
+    finally:
+        os.close(lock)
+
+
+def _settled(home: Home) -> ServerCard | None:
+    """Waits out a server that holds its lock and has no card: it is starting or stopping."""
+    deadline = time.monotonic() + _START_SECONDS
+    while not (card := running(home)) and is_locked(home.server_lock):
+        if time.monotonic() > deadline:
+            raise Unavailable(f"The server neither starts nor stops. See {home.server_log}.")
+        time.sleep(0.02)
+    return card
+
+
+def _start(home: Home) -> ServerCard:
+    home.server_card.unlink(missing_ok=True)
+    if home.server_log.exists() and home.server_log.stat().st_size > 5 * MIB:
+        home.server_log.replace(home.server_log.with_suffix(".log.1"))
+    variables = {key: value for key, value in os.environ.items() if key != PLACEMENT_VARIABLE}
+    with open(home.server_log, "ab") as log:
+        logged_before = log.tell()
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", "gridrun.server"],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            env=variables | {"GRID_HOME": str(home.root)},
+            start_new_session=True,
+        )
+    threading.Thread(target=server.wait, daemon=True).start()
+    deadline = time.monotonic() + _START_SECONDS
+    while not (card := running(home)):
+        if server.returncode is not None or time.monotonic() > deadline:
+            server.kill()
+            said = home.server_log.read_bytes()[logged_before:].decode(errors="replace")
+            why = (said.strip().splitlines() or ["it gave no reason."])[-1]
+            raise Unavailable(f"The server did not start: {why} Its log is {home.server_log}.")
+        time.sleep(0.01)
+    return card
+
+
+def _stop(home: Home, card: ServerCard) -> None:
+    # The lock is held, so the process that wrote the card is alive and the id is still its own.
+    for signal_number in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(card.pid, signal_number)
+        deadline = time.monotonic() + _STOP_SECONDS
+        while time.monotonic() < deadline:
+            if not is_locked(home.server_lock):
+                return
+            time.sleep(0.01)
+    raise Unavailable(f"The server, process {card.pid}, does not stop. See {home.server_log}.")

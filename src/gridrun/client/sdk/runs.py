@@ -1,0 +1,268 @@
+"""Runs and Experiments, for programs."""
+
+import dataclasses
+import logging
+import os
+import shlex
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from gridrun.client.api import Client
+from gridrun.client.logs import read_logs
+from gridrun.client.sdk.artifacts import Artifact, list_artifacts
+from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
+from gridrun.client.submit.submitting import Voice, plan_run, submit
+from gridrun.spec.errors import Conflict, InvalidInput, NotFound
+from gridrun.spec.options import RunOptions
+from gridrun.spec.states import FINAL
+from gridrun.spec.views import ExperimentView
+from gridrun.spec.wire import checked
+
+_log = logging.getLogger("gridrun")
+
+
+class Experiment:
+    """`Experiment(name)` opens one. Until it has ended, each property asks the server."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._known: ExperimentView | None = None
+
+    def __repr__(self) -> str:
+        return f"Experiment({self.name!r})"
+
+    @property
+    def status(self) -> str:
+        return self._now()["state"]
+
+    @property
+    def reason(self) -> str | None:
+        """Why it waits, or why it did not succeed."""
+        return self._now()["reason"]
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._now()["exit_code"]
+
+    @property
+    def attempts(self) -> int:
+        return self._now()["attempts"]
+
+    @property
+    def args(self) -> list[str]:
+        return list((self._known or self._now())["args"])
+
+    @property
+    def params(self) -> dict[str, str]:
+        """The swept values, as typed."""
+        return dict((self._known or self._now())["params"])
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        return dict(self._now()["metrics"])
+
+    @property
+    def cost(self) -> float | None:
+        return self._now()["cost"]
+
+    @property
+    def artifacts(self) -> list[Artifact]:
+        return list_artifacts(self.name)
+
+    def logs(self, *, tail_lines: int | None = None, show_build_logs: bool = False) -> str:
+        with Client.from_environment() as client:
+            blocks = read_logs(client, self.name, tail_lines=tail_lines, build=show_build_logs)
+            return b"".join(blocks).decode(errors="replace")
+
+    def wait(self, timeout: float | None = None) -> str:
+        """Its final state. Raises TimeoutError after `timeout` seconds, and leaves it running."""
+        with Client.from_environment() as client:
+            return client.wait("experiment", self.name, timeout)
+
+    def stop(self) -> None:
+        """Returns once it has ended, with its artifacts stored."""
+        with Client.from_environment() as client:
+            client.stop("experiment", self.name)
+            client.wait("experiment", self.name)
+
+    def delete(self) -> None:
+        with Client.from_environment() as client:
+            client.delete("experiment", self.name)
+        self._known = None
+
+    @classmethod
+    def _from_view(cls, view: ExperimentView) -> Self:
+        experiment = cls(view["name"])
+        experiment._known = view
+        return experiment
+
+    def _now(self) -> ExperimentView:
+        if self._known is None or self._known["state"] not in FINAL:
+            with Client.from_environment() as client:
+                self._known = client.experiment(self.name)
+        return self._known
+
+
+class Run:
+    """With a `run_command`, a Run to `start`; with only a name, one that exists.
+
+    `run_command` is what follows the options of `grid run`: a list, or a string that is split as a
+    shell would split it, and never given to one. Other arguments are as the flags of their names.
+    In `env`, None forwards the caller's value and masks it.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        run_command: str | Sequence[str] | None = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+        cluster: str | None = None,
+        strategy: str | None = None,
+        num_trials: int | None = None,
+        seed: int | None = None,
+        max_parallel: int | None = None,
+        resources: Resources | None = None,
+        localdir: bool | None = None,
+        repo: str | None = None,
+        dependency_file: str | os.PathLike[str] | None = None,
+        framework: str | None = None,
+        env: Mapping[str, str | None] | None = None,
+        actions: Actions | None = None,
+        mount: str | Sequence[str] = (),
+        scratch: ScratchSpace | None = None,
+        grace: str | float | None = None,
+    ) -> None:
+        if name is None and run_command is None:
+            raise InvalidInput("Give a Run a run_command to start, or the name of one that exists.")
+        self._name = name
+        self._command = None if run_command is None else _words(run_command)
+        self._config = None if config is None else Path(config)
+        self._is_stored = run_command is None
+        resources, actions = resources or Resources(), actions or Actions()
+        memory_gb = None if resources.memory_gb is None else f"{resources.memory_gb}G"
+        options = RunOptions(
+            name=name,
+            cluster=cluster,
+            strategy=strategy,
+            num_trials=num_trials,
+            seed=seed,
+            max_parallel=max_parallel,
+            instance_type=resources.instance_type,
+            use_spot=resources.use_spot,
+            cpus=resources.cpus,
+            gpus=resources.gpus,
+            storage_gb=resources.storage_gb,
+            memory=resources.memory or memory_gb,
+            localdir=localdir,
+            repo=repo,
+            dependency_file=None if dependency_file is None else os.fspath(dependency_file),
+            framework=framework,
+            env=dict(env or {}),
+            on_build_start=(*_several(actions.on_build), *_several(actions.on_build_start)),
+            on_build_end=_several(actions.on_build_end),
+            on_experiment_start=_several(actions.on_experiment_start),
+            on_experiment_end=_several(actions.on_experiment_end),
+            mount=_several(mount),
+            scratch_size=None if scratch is None else scratch.size_gb,
+            scratch_mount_path=None if scratch is None else scratch.mount_path,
+            grace=None if grace is None else str(grace),
+        )
+        self._options = checked(dataclasses.asdict(options), RunOptions)
+
+    def __repr__(self) -> str:
+        return f"Run({self._name!r})"
+
+    @property
+    def name(self) -> str:
+        if self._name is None:
+            raise NotFound("This Run gets its name when it starts. Call start() first.")
+        return self._name
+
+    @property
+    def exists(self) -> bool:
+        """Whether the server has a Run of this name."""
+        try:
+            with Client.from_environment() as client:
+                client.run(self.name)
+        except NotFound:
+            return False
+        return True
+
+    @property
+    def status(self) -> str:
+        with Client.from_environment() as client:
+            return next(client.follow(self._stored_name(), news=False))["run"]["state"]
+
+    @property
+    def experiments(self) -> list[Experiment]:
+        """All of them, in index order."""
+        with Client.from_environment() as client:
+            views = client.run(self._stored_name(), whole=True)["experiments"]
+        return [Experiment._from_view(view) for view in views]
+
+    def start(self) -> Self:
+        """Snapshot the code around the current folder, and return once the Run is stored."""
+        if self._is_stored or not self._command:
+            raise Conflict(f"{self._name} has started already. Make a new Run with a run_command.")
+        options, cautions = self._options, list[str]()
+        if self._config is not None:
+            from gridrun.spec.config import load_config
+
+            from_file, cautions = load_config(self._config)
+            options = from_file.overridden_by(options)
+        if options.dry_run:
+            raise InvalidInput(
+                "The config file asks for a dry run, which only `grid run` can show."
+            )
+        voice = Voice(tell=lambda line: _log.info("%s", line), warn=cautions.append)
+        with plan_run(self._command[0], self._command[1:], options, voice) as plan:
+            for caution in () if options.ignore_warnings else cautions:
+                warnings.warn(caution, stacklevel=2)
+            with Client.from_environment() as client:
+                self._name, self._is_stored = submit(client, plan, voice), True
+        return self
+
+    def wait(self, timeout: float | None = None) -> str:
+        """Its final state. Raises TimeoutError after `timeout` seconds, and leaves it running."""
+        with Client.from_environment() as client:
+            return client.wait("run", self._stored_name(), timeout)
+
+    def stop(self) -> None:
+        """Returns once it has ended, with its artifacts stored."""
+        with Client.from_environment() as client:
+            client.stop("run", self._stored_name())
+            client.wait("run", self.name)
+
+    def delete(self) -> None:
+        """Delete a finished Run, with its logs and artifacts."""
+        with Client.from_environment() as client:
+            client.delete("run", self._stored_name())
+
+    def _stored_name(self) -> str:
+        """Never that of an older Run which this one only shares its name with."""
+        if not self._is_stored:
+            raise NotFound("This Run has not started. Call start(), or open one with Run(name).")
+        return self.name
+
+
+def list_runs() -> list[Run]:
+    """The caller's Runs, newest first."""
+    with Client.from_environment() as client:
+        return [Run(run["name"]) for run in client.runs()]
+
+
+def _words(command: str | Sequence[str]) -> list[str]:
+    try:
+        words = shlex.split(command) if isinstance(command, str) else list(map(os.fspath, command))
+    except (ValueError, TypeError) as error:
+        raise InvalidInput(f"run_command cannot be split into arguments: {error}.") from error
+    if not words:
+        raise InvalidInput("run_command is empty. Start it with the script.")
+    return words
+
+
+def _several(value: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value or ())

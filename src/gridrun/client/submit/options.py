@@ -1,0 +1,123 @@
+"""Checks a Run's options and gives them their stored form."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+
+from gridrun.spec.errors import InvalidInput, Refused
+from gridrun.spec.options import RunOptions
+from gridrun.spec.run import DEFAULT_GRACE, Needs
+from gridrun.spec.units import GIB, is_bare_number, parse_duration, parse_size
+
+Say = Callable[[str], None]
+
+_LONGEST_GRACE = 86400
+_LONGEST_TEXT = 128_000  # Linux refuses an argument or a variable of 128 KiB
+_FRAMEWORK = re.compile(r"lightning|torch|tensorflow|torchelastic|julia(:[0-9][0-9.]*)?")
+
+
+def check_options(options: RunOptions, notice: Say) -> None:
+    """Refuse what this version cannot honour, and name what makes no difference here."""
+    unavailable = {
+        "several nodes": (options.nodes or 1) > 1,
+        "a Dockerfile": options.dockerfile,
+        "a Datastore": options.datastore or options.datastore_name,
+        "auto_resume": options.auto_resume,
+        "the torchelastic framework": options.framework == "torchelastic",
+    }
+    for feature, asked in unavailable.items():
+        if asked:
+            raise Refused(
+                f"This version of gridrun cannot run with {feature}. Leave that option out."
+            )
+    if options.framework and not _FRAMEWORK.fullmatch(options.framework):
+        raise InvalidInput(
+            f"--framework is {options.framework!r}. Give lightning, torch, tensorflow or "
+            "julia[:VERSION]."
+        )
+    if options.max_parallel is not None and options.max_parallel < 1:
+        raise InvalidInput(f"--max_parallel is {options.max_parallel}. Give 1 or more.")
+    actions = (*options.on_build_start, *options.on_build_end, *options.setup)
+    for action in (*actions, *options.on_experiment_start, *options.on_experiment_end):
+        check_text(action, "An action")
+    if options.instance_type and options.instance_type != "local":
+        notice(f"The instance type {options.instance_type} is ignored on this machine.")
+    if options.use_spot:
+        notice("--use_spot is ignored on this machine.")
+
+
+def check_text(text: str, what: str) -> None:
+    if "\0" in text or len(text.encode(errors="replace")) > _LONGEST_TEXT:
+        raise InvalidInput(
+            f"{what} holds a NUL or is over {_LONGEST_TEXT:,} bytes, so no program can be given it."
+        )
+
+
+def needs_of(options: RunOptions, variables: Mapping[str, str], notice: Say) -> Needs:
+    memory = None
+    if options.memory is not None and is_bare_number(options.memory):
+        number = options.memory.strip()
+        notice(
+            f"--memory {number} meant gigabytes of disk in Grid.ai, so no memory limit is set. "
+            f"For a limit, write --memory {number}G."
+        )
+    elif options.memory is not None:
+        memory = parse_size(options.memory, "--memory")
+    scratch = options.scratch_size
+    if scratch is not None and not (math.isfinite(scratch) and 0 <= scratch < 1e9):
+        raise InvalidInput(f"--scratch_size is {scratch:g}. Give a number of gigabytes.")
+    needs = Needs(
+        cpus=1 if options.cpus is None else options.cpus,
+        gpus=options.gpus,
+        memory=memory,
+        scratch=int(scratch * GIB) if scratch else None,
+        visible_gpus=variables.get("CUDA_VISIBLE_DEVICES"),
+    )
+    needs.check()
+    return needs
+
+
+def grace_of(options: RunOptions) -> float:
+    grace = DEFAULT_GRACE if options.grace is None else parse_duration(options.grace, "--grace")
+    if grace > _LONGEST_GRACE:
+        raise InvalidInput(f"--grace is {options.grace}, and may be at most 1d.")
+    return grace
+
+
+def variables_of(options: RunOptions, caller: Mapping[str, str]) -> dict[str, str]:
+    """The caller's variables, with those that the Run sets."""
+    variables = dict(caller)
+    for key, value in options.env.items():
+        if not re.fullmatch(r"[^=\s\0]+", key):
+            raise InvalidInput(
+                f"{key!r} cannot name a variable. Write --env KEY or --env KEY=VALUE."
+            )
+        if value is not None:
+            check_text(value, f"The variable {key}")
+            variables[key] = value
+        elif key not in caller:
+            raise InvalidInput(f"--env {key} forwards a variable that is not set. Set it first.")
+    return variables
+
+
+def with_params(args: Sequence[str], params: Sequence[str]) -> list[str]:
+    """The script's arguments, then those of a config file's that they do not give already."""
+    given = {key for arg in args if (key := _key_of(arg))}
+    kept, overridden = list(args), False
+    for param in params:
+        key = _key_of(param)
+        # A flag's value may look like KEY=VALUE, so only the next flag ends a flag that is dropped.
+        if key and (param.startswith("-") or not overridden):
+            overridden = key in given and param.startswith("-") and "=" not in param
+            if key in given:
+                continue
+        elif overridden:
+            overridden = False
+            continue
+        kept.append(param)
+    return kept
+
+
+def _key_of(arg: str) -> str | None:
+    match = re.match(r"(--?[A-Za-z][\w.-]*)(?:=|\Z)|([+~]*[A-Za-z][\w./@-]*)=", arg)
+    return match and (match[1] or match[2])

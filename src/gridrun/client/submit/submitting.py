@@ -1,0 +1,227 @@
+"""Plans a Run, and then shows it or stores it."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gridrun.client.api import Client
+from gridrun.client.code import CodeTree, select_code
+from gridrun.client.environment import plan_environment
+from gridrun.client.submit import options as checked
+from gridrun.client.submit import paths
+from gridrun.client.submit.options import Say
+from gridrun.snapshots.manifest import Manifest
+from gridrun.snapshots.writer import SnapshotWriter
+from gridrun.spec import left_out
+from gridrun.spec.errors import NotFound
+from gridrun.spec.home import Home
+from gridrun.spec.host import current_umask
+from gridrun.spec.names import check_name, experiment_name, name_stem, new_id
+from gridrun.spec.options import RunOptions
+from gridrun.spec.run import LOCAL, ActionLists, Code, RunSpec, Search, Submission
+from gridrun.spec.states import State
+from gridrun.spec.sweeps import SweepPlan, plan_sweep
+from gridrun.spec.units import count, format_size
+from gridrun.spec.views import ExperimentView, RunView, describe_spec
+
+# Enough to meet every value of a list that a person typed.
+_POINTS_CHECKED = 500
+
+
+@dataclass(frozen=True)
+class Voice:
+    tell: Say  # what is about to happen
+    warn: Say  # what the user may not have meant
+
+
+@dataclass(frozen=True)
+class Plan:
+    submission: Submission  # its code is not stored yet
+    sweep: SweepPlan
+    tree: CodeTree
+
+
+@contextlib.contextmanager
+def plan_run(
+    script: str, script_args: Sequence[str], options: RunOptions, voice: Voice
+) -> Iterator[Plan]:
+    """Check all that can be checked without a server, and say what will happen."""
+    cwd, home = Path.cwd(), Home.from_environment().root
+    if options.name is not None:
+        check_name(options.name, "Run")
+    checked.check_options(options, voice.warn)
+    variables = checked.variables_of(options, os.environ)
+    needs, grace = checked.needs_of(options, variables, voice.warn), checked.grace_of(options)
+    args = checked.with_params(script_args, options.params)
+    sweep = plan_sweep(
+        args, strategy=options.strategy, num_trials=options.num_trials, seed=options.seed
+    )
+    mounts = [paths.parse_mount(text, cwd, home) for text in options.mount]
+    scratch = paths.scratch_path(options, home)
+    points = [*(mount.path for mount in mounts), *([scratch] if scratch else [])]
+    actions = ActionLists(
+        build_start=options.on_build_start,
+        build_end=(*options.on_build_end, *options.setup),
+        experiment_start=options.on_experiment_start,
+        experiment_end=options.on_experiment_end,
+    )
+    covered = [point for point in points if not point.startswith("/")]
+    with select_code(cwd, repo=options.repo, home=home, mounted=covered) as tree:
+        paths.check_mount_points(points, tree.start_folder)
+        main_file = paths.main_file(script, args, tree.root / tree.start_folder)
+        environment, environment_lines = plan_environment(
+            root=tree.root,
+            start_folder=tree.start_folder,
+            script=main_file,
+            dependency_file=options.dependency_file,
+            framework=options.framework,
+            variables=variables,
+            has_build_actions=bool(actions.build_start or actions.build_end),
+        )
+        may_be_built = environment.needs_build or bool(actions.experiment_start)
+        spec = RunSpec(
+            script=paths.find_script(
+                script, tree, mounts, variables, may_be_built=may_be_built, notice=voice.warn
+            ),
+            args=args,
+            search=Search(
+                strategy=sweep.strategy,
+                num_trials=options.num_trials,
+                seed=sweep.seed,
+                max_parallel=options.max_parallel,
+            ),
+            needs=needs,
+            code=_code_of(tree),
+            environment=environment,
+            cluster=options.cluster or LOCAL,
+            actions=actions,
+            env=options.env,
+            mounts=mounts,
+            scratch_path=scratch,
+            grace=grace,
+            umask=current_umask(),
+        )
+        _describe(sweep, tree, voice)
+        for line in environment_lines:
+            voice.tell(line)
+        for warning in (*sweep.notices, *tree.notices, *_advice(sweep, tree, spec)):
+            voice.warn(warning)
+        named_for = main_file or tree.root / tree.start_folder / Path(script).name
+        is_program = main_file is None and "/" not in spec.script
+        stem = name_stem("main" if is_program else named_for.stem, named_for.parent.name)
+        submission = Submission(
+            id=new_id(), name=options.name, name_stem=stem, spec=spec, variables=variables
+        )
+        yield Plan(submission, sweep, tree)
+
+
+def submit(client: Client, plan: Plan, voice: Voice) -> str:
+    """Store the code and the Run. Returns the Run's name."""
+    submission, spec = plan.submission, plan.submission.spec
+    needs = client.check(spec.cluster, submission.name, spec.needs)
+    voice.tell(f"Each Experiment gets {needs}.")
+    root = os.fsencode(plan.tree.root) + b"/"
+    with tempfile.TemporaryDirectory(prefix="grid-") as folder:
+        with SnapshotWriter(client.depot, Path(folder, "manifest")) as writer:
+            for found in plan.tree.entries:
+                try:
+                    writer.add(found, root + found.path)
+                except FileNotFoundError:
+                    voice.warn(f"{os.fsdecode(found.path)} vanished, and is not in the snapshot.")
+            snapshot = writer.finish()
+        with Manifest(Path(folder, "manifest")) as manifest:
+            code = dataclasses.replace(
+                spec.code, snapshot=snapshot, digest=manifest.content_digest()
+            )
+    spec = dataclasses.replace(spec, code=code, needs=needs)
+    return client.submit(dataclasses.replace(submission, spec=spec))
+
+
+def preview(plan: Plan) -> RunView:
+    """The Run as it would be just after submission, with every Experiment."""
+    submission, spec = plan.submission, plan.submission.spec
+    if spec.cluster != LOCAL and not os.environ.get("GRID_URL"):
+        raise NotFound(f"There is no cluster {spec.cluster!r}. Use {LOCAL}.")
+    name = submission.name or submission.name_stem
+    experiments: list[ExperimentView] = [
+        {
+            "name": experiment_name(name, position),
+            "state": State.QUEUED.value,
+            "reason": None,
+            "exit_code": None,
+            "attempts": 0,
+            "args": point.args,
+            "params": point.params,
+            "metrics": {},
+            "cost": 0.0,
+            "notes": [],
+            "started_at": None,
+            "finished_at": None,
+            "seconds": None,
+        }
+        for position, point in enumerate(plan.sweep.points())
+    ]
+    return {
+        "name": name,
+        "state": State.QUEUED.value,
+        "reason": None,
+        "cost": 0.0,
+        "best": None,
+        "counts": {state.value: 0 for state in State} | {State.QUEUED.value: len(experiments)},
+        "command": [spec.script, *spec.args],
+        "cluster": spec.cluster,
+        "owner": None,
+        "created_at": None,
+        "finished_at": None,
+        "seconds": None,
+        **describe_spec(spec),
+        "experiments": experiments,
+        "truncated": False,
+    }
+
+
+def _code_of(tree: CodeTree) -> Code:
+    return Code(
+        snapshot="",
+        digest="",
+        root=str(tree.root),
+        start_folder=tree.start_folder,
+        repo=tree.repo,
+        commit=tree.commit,
+        dirty=tree.dirty,
+        left_out=[] if tree.repo else left_out.worth_keeping(tree.left_out),
+    )
+
+
+def _describe(sweep: SweepPlan, tree: CodeTree, voice: Voice) -> None:
+    experiments = count(sweep.size, "Experiment")
+    if sweep.swept:
+        seed = "" if sweep.seed is None else f" with --seed {sweep.seed}"
+        voice.tell(f"{experiments} by {sweep.strategy}{seed}, sweeping:")
+        width = max(len(swept.name) for swept in sweep.swept)
+        for swept in sweep.swept:
+            voice.tell(f"  {swept.name:{width}}  {swept.summary}")
+    else:
+        voice.tell(f"{experiments}; no argument is swept.")
+    commit = f" at {tree.commit[:10]}" if tree.commit else ""
+    edits = " with uncommitted edits" if tree.commit and tree.dirty else ""
+    size = f"{count(tree.files, 'file')}, {format_size(tree.size)}"
+    voice.tell(f"Code: {tree.repo or tree.root}{commit}{edits} ({size}).")
+    if not tree.repo and (summary := left_out.summarize(tree.left_out, tree.start_folder)):
+        voice.tell(summary)
+
+
+def _advice(sweep: SweepPlan, tree: CodeTree, spec: RunSpec) -> list[str]:
+    if tree.repo:
+        return []
+    points = itertools.islice(sweep.points(), _POINTS_CHECKED)
+    args = list(dict.fromkeys(arg for point in points for arg in point.args))
+    ignored = left_out.advice_for_arguments(
+        args, tree.left_out, root=str(tree.root), start_folder=tree.start_folder
+    )
+    return ignored + paths.advice_for_outside_paths(args, tree, spec.mounts)

@@ -1,0 +1,1 @@
+"""The HTTP routes. Those under /api/v1 are public; those under /internal are not."""

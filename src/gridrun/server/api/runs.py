@@ -1,0 +1,148 @@
+"""Routes for Runs and Experiments."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from gridrun.server import runs, views
+from gridrun.server.api.guard import Caller, Site, as_json, read_body
+from gridrun.spec.run import Needs, Submission
+from gridrun.spec.views import LISTED_EXPERIMENTS
+from gridrun.spec.wire import decode
+
+public = APIRouter(prefix="/api/v1")
+internal = APIRouter(prefix="/internal/v1", include_in_schema=False)
+
+Number = Annotated[int, Query(ge=0, lt=2**62)]
+OptionalNumber = Annotated[int | None, Query(ge=0, lt=2**62)]
+
+
+@public.get("/runs")
+async def list_runs(
+    site: Site, user: Caller, team: bool = False, finished: OptionalNumber = None
+) -> Response:
+    """Runs, newest first. `finished` limits how many finished ones are listed."""
+    return await as_json(views.list_runs, site, user, whole_team=team, limit=finished)
+
+
+@public.get("/runs/{name}")
+async def get_run(site: Site, user: Caller, name: str, all: bool = False) -> Response:
+    """A Run with its first 1,000 Experiments, or with `all`."""
+    limit = None if all else LISTED_EXPERIMENTS
+    return await as_json(views.run_view, site, user, name, limit=limit)
+
+
+@public.post("/runs/{name}/stop")
+async def stop_run(site: Site, user: Caller, name: str) -> Response:
+    """Returns once the stop is recorded."""
+    return await as_json(runs.stop_run, site, user, name)
+
+
+@public.delete("/runs/{name}")
+async def delete_run(site: Site, user: Caller, name: str) -> Response:
+    return await as_json(runs.delete_run, site, user, name)
+
+
+@public.get("/experiments/{name}")
+async def get_experiment(site: Site, user: Caller, name: str) -> Response:
+    return await as_json(views.experiment_view, site, user, name)
+
+
+@public.post("/experiments/{name}/stop")
+async def stop_experiment(site: Site, user: Caller, name: str) -> Response:
+    """Returns once the stop is recorded."""
+    return await as_json(runs.stop_experiment, site, user, name)
+
+
+@public.delete("/experiments/{name}")
+async def delete_experiment(site: Site, user: Caller, name: str) -> Response:
+    return await as_json(runs.delete_experiment, site, user, name)
+
+
+@internal.post("/clusters/{cluster}/check")
+async def check_run(
+    request: Request, site: Site, user: Caller, cluster: str, name: str | None = None
+) -> Response:
+    """Refuses what `submit` would, before the code is uploaded."""
+    needs = decode(await read_body(request), Needs)
+
+    def check() -> Needs:
+        if name is not None:
+            with site.db.read() as conn:
+                runs.free_name(conn, user, name, "")
+        return site.backend(cluster).resolve(needs)
+
+    return await as_json(check)
+
+
+@internal.post("/runs")
+async def submit_run(request: Request, site: Site, user: Caller) -> Response:
+    body = await read_body(request)
+    return await as_json(lambda: {"name": runs.submit(site, user, decode(body, Submission))})
+
+
+@internal.get("/runs/{name}/changes")
+async def run_changes(
+    request: Request,
+    site: Site,
+    user: Caller,
+    name: str,
+    after: Number = 0,
+    wait: Annotated[float, Query(ge=0, le=30)] = 0,
+) -> Response:
+    """Answers after `wait` seconds, or as soon as a Run finishes."""
+
+    def is_finished() -> bool:
+        with site.db.read() as conn:
+            return runs.find_run(conn, user, name).outcome is not None
+
+    with request.app.state.activity.next_finish() as finish:
+        if wait and not await run_in_threadpool(is_finished):
+            await asyncio.wait([finish], timeout=wait)
+    return await as_json(views.run_changes, site, user, name, after)
+
+
+@internal.get("/experiments/{name}/logs")
+async def log_index(
+    site: Site,
+    user: Caller,
+    name: str,
+    build: bool = False,
+    attempt: OptionalNumber = None,
+    node: OptionalNumber = None,
+    tail_lines: OptionalNumber = None,
+) -> Response:
+    streams = ("build", "run") if build else ("run",)
+    return await as_json(
+        views.log_index,
+        site,
+        user,
+        name,
+        streams=streams,
+        attempt=attempt,
+        node=node,
+        tail_lines=tail_lines,
+    )
+
+
+@internal.get("/experiments/{name}/logs/{part}")
+def read_log(
+    site: Site,
+    user: Caller,
+    name: str,
+    part: Annotated[str, Path(pattern=r"^[0-9a-f]{24}\.[0-9]+\.(build|run)$")],
+    offset: Number,
+    size: Number,
+) -> Response:
+    with site.db.read() as conn:
+        run, _ = runs.find_experiment(conn, user, name)
+    return Response(
+        site.logs.read(run.id, part, offset, size), media_type="application/octet-stream"
+    )
+
+
+@internal.get("/artifacts/{name}")
+async def artifact_sets(site: Site, user: Caller, name: str) -> Response:
+    return await as_json(views.artifact_sets, site, user, name)

@@ -1,0 +1,80 @@
+"""Routes that carry snapshots, for users and agents alike."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
+
+from gridrun.server import placements
+from gridrun.server.api.guard import Site, as_json, read_body, site_of, token_of
+from gridrun.snapshots.entries import HASH_SIZE, pack_pieces
+from gridrun.snapshots.packs import MAX_PACK_SIZE
+from gridrun.spec.errors import InvalidInput
+from gridrun.spec.units import MIB
+
+router = APIRouter(prefix="/internal/v1/snapshots/{snapshot}", include_in_schema=False)
+
+_BYTES = "application/octet-stream"
+
+
+async def _team(request: Request) -> str:
+    if user := request.scope.get("grid.user"):
+        return str(user.team)
+    site = site_of(request)
+
+    def agents_team() -> str:
+        with site.db.read() as conn:
+            return str(placements.authenticate(site, conn, token_of(request)).team_id)
+
+    return await run_in_threadpool(agents_team)
+
+
+Team = Annotated[str, Depends(_team)]
+PackId = Annotated[int, Path(ge=0, lt=2**63)]
+InPack = Annotated[int, Query(ge=0, le=MAX_PACK_SIZE)]
+
+
+@router.post("/find")
+async def find(request: Request, site: Site, team: Team, snapshot: str) -> Response:
+    body = await read_body(request, MIB)
+    if len(body) % HASH_SIZE:
+        raise InvalidInput("The body is not a list of hashes.")
+    hashes = [body[start : start + HASH_SIZE] for start in range(0, len(body), HASH_SIZE)]
+    found = await run_in_threadpool(site.snapshots.find, team, snapshot, hashes)
+    return Response(pack_pieces(found), media_type=_BYTES)
+
+
+@router.post("/reuse/{earlier}")
+async def reuse(site: Site, team: Team, snapshot: str, earlier: str) -> Response:
+    return await as_json(site.snapshots.reuse, team, snapshot, earlier)
+
+
+@router.put("/packs/{pack}")
+async def put_pack(
+    request: Request, site: Site, team: Team, snapshot: str, pack: PackId
+) -> Response:
+    data = await read_body(request, MAX_PACK_SIZE)
+    return await as_json(site.snapshots.put_pack, team, snapshot, pack, data)
+
+
+@router.put("/manifest")
+async def seal(request: Request, site: Site, team: Team, snapshot: str) -> Response:
+    with site.store.draft() as draft:
+        with open(draft, "wb") as file:
+            async for block in request.stream():
+                file.write(block)
+        return await as_json(site.snapshots.seal, team, snapshot, draft)
+
+
+@router.get("/manifest")
+def get_manifest(site: Site, team: Team, snapshot: str) -> Response:
+    digest, blocks = site.snapshots.manifest(team, snapshot)
+    return StreamingResponse(blocks, headers={"X-Blake3": digest}, media_type=_BYTES)
+
+
+@router.get("/packs/{pack}")
+def read_pack(
+    site: Site, team: Team, snapshot: str, pack: PackId, offset: InPack, size: InPack
+) -> Response:
+    return Response(site.snapshots.read(team, snapshot, pack, offset, size), media_type=_BYTES)

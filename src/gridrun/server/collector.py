@@ -1,0 +1,75 @@
+"""Removes from the store what nothing holds.
+
+Rows are doomed durably, objects deleted next, rows last. Stopped anywhere, it is finished by its
+next run, and nothing that is doomed can be found by an upload in the meantime.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from gridrun.server.db.database import Database
+from gridrun.server.db.tables import packs, snapshots
+from gridrun.server.snapshots import doom, let_go_of_packs, manifest_key, pack_key, packs_of
+from gridrun.server.store import FolderStore
+
+_BATCH = 200
+
+
+@dataclass
+class Collected:
+    packs: int = 0
+    bytes: int = 0
+
+
+class Collector:
+    def __init__(
+        self, db: Database, store: FolderStore, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._db = db
+        self._store = store
+        self._clock = clock
+        self._one_at_a_time = threading.Lock()
+
+    def collect(self) -> Collected:
+        collected = Collected()
+        with self._one_at_a_time:
+            while self._collect_snapshots():
+                pass
+            while self._collect_packs(collected):
+                pass
+        return collected
+
+    def _collect_snapshots(self) -> bool:
+        due = sa.select(snapshots).where(snapshots.c.expires_at <= self._clock()).limit(_BATCH)
+        with self._db.write(durable=True) as conn:
+            rows = conn.execute(due).all()
+            doom(conn, [row.id for row in rows])
+            for row in rows:
+                let_go_of_packs(conn, row.id, packs_of(conn, row.id))
+        for row in rows:
+            if row.manifest_hash:
+                self._store.delete(manifest_key(row.team_id, row.id, row.manifest_hash))
+        if rows:
+            with self._db.write() as conn:
+                conn.execute(snapshots.delete().where(snapshots.c.id.in_([row.id for row in rows])))
+        return bool(rows)
+
+    def _collect_packs(self, collected: Collected) -> bool:
+        with self._db.write(durable=True) as conn:
+            doomed = sa.select(packs).where(packs.c.state == "doomed").limit(_BATCH)
+            rows = conn.execute(doomed).all()
+            these = packs.c.id.in_([row.id for row in rows])
+            # Only a transaction that writes is flushed, and with it the one that doomed these.
+            conn.execute(packs.update().where(these).values(size=0))
+        for row in rows:
+            self._store.delete(pack_key(row.team_id, row.id))
+            collected.packs += 1
+            collected.bytes += row.size
+        if rows:
+            with self._db.write() as conn:
+                conn.execute(packs.delete().where(these))
+        return bool(rows)

@@ -1,0 +1,195 @@
+"""The schema as it is today. Each change to it needs a migration. Times are Unix seconds."""
+
+import sqlalchemy as sa
+
+from gridrun.spec.states import State
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+# SQLite numbers rows by itself only in a column of exactly the type INTEGER.
+_Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _key(name: str, target: str, *, cascade: bool = False, **more: bool) -> sa.Column[str]:
+    return sa.Column(
+        name,
+        sa.Text,
+        sa.ForeignKey(target, ondelete="CASCADE" if cascade else None),
+        nullable=more.get("nullable", False),
+        primary_key=more.get("primary_key", False),
+        index=more.get("index", False),
+    )
+
+
+teams = sa.Table(
+    "teams",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+)
+
+users = sa.Table(
+    "users",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+    _key("team_id", "teams.id"),
+)
+
+snapshots = sa.Table(
+    "snapshots",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _key("team_id", "teams.id"),
+    sa.Column("state", sa.Text, nullable=False),  # open, sealed, owned, doomed
+    # When it may be collected. An owned one has no such time.
+    sa.Column("expires_at", sa.Double, index=True),
+    sa.Column("manifest_hash", sa.Text),
+    sa.Column("files", sa.BigInteger),
+    sa.Column("bytes", sa.BigInteger),
+)
+
+packs = sa.Table(
+    "packs",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    _key("team_id", "teams.id"),
+    sa.Column("state", sa.Text, nullable=False, index=True),  # coming, stored, doomed
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("listing_hash", sa.Text, nullable=False),
+)
+
+# A pack lives as long as it has a row here. For an open snapshot, the row is its lease.
+snapshot_packs = sa.Table(
+    "snapshot_packs",
+    metadata,
+    _key("snapshot_id", "snapshots.id", primary_key=True),
+    sa.Column("pack_id", sa.BigInteger, sa.ForeignKey("packs.id"), primary_key=True, index=True),
+)
+
+pieces = sa.Table(
+    "pieces",
+    metadata,
+    # Keyed with the team, so that no team learns what another has stored.
+    sa.Column("key", sa.LargeBinary, primary_key=True),
+    sa.Column("pack_id", sa.BigInteger, nullable=False, index=True),
+    sa.Column("start", sa.Integer, nullable=False),
+    sa.Column("size", sa.Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _key("team_id", "teams.id"),
+    _key("owner_id", "users.id"),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("cluster", sa.Text, nullable=False),
+    sa.Column("command", sa.JSON, nullable=False),
+    _key("code_id", "snapshots.id", index=True),
+    sa.Column("outcome", sa.Text),  # its final state
+    sa.Column("wait_reason", sa.Text),
+    sa.Column("stopped", sa.Boolean, nullable=False),
+    *(sa.Column(state.value, sa.Integer, nullable=False) for state in State),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("finished_at", sa.Double, index=True),
+    sa.UniqueConstraint("owner_id", "name"),
+)
+
+# Apart from `runs`, whose row is written anew at every move of an Experiment.
+run_specs = sa.Table(
+    "run_specs",
+    metadata,
+    _key("run_id", "runs.id", cascade=True, primary_key=True),
+    sa.Column("spec", sa.Text, nullable=False),
+    sa.Column("built_packages", sa.JSON(none_as_null=True)),
+)
+
+# An Experiment is a workload that has a Run and a position in it.
+workloads = sa.Table(
+    "workloads",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    _key("team_id", "teams.id"),
+    _key("owner_id", "users.id"),
+    _key("run_id", "runs.id", cascade=True, nullable=True),
+    sa.Column("position", sa.Integer),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("reason", sa.Text),
+    sa.Column("exit_code", sa.Integer),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("args", sa.JSON, nullable=False),
+    sa.Column("params", sa.JSON, nullable=False),
+    sa.Column("notes", sa.JSON(none_as_null=True)),
+    sa.Column("started_at", sa.Double),
+    sa.Column("finished_at", sa.Double),
+    sa.UniqueConstraint("run_id", "position"),
+    sa.Index(None, "run_id", "state", "position"),
+)
+
+attempts = sa.Table(
+    "attempts",
+    metadata,
+    _key("workload_id", "workloads.id", cascade=True, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("outcome", sa.Text),
+    sa.Column("reason", sa.Text),
+    sa.Column("exit_code", sa.Integer),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("ended_at", sa.Double),
+)
+
+placements = sa.Table(
+    "placements",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _key("workload_id", "workloads.id", cascade=True, index=True),
+    sa.Column("attempt", sa.Integer, nullable=False),
+    sa.Column("cluster", sa.Text, nullable=False),
+    sa.Column("allocation", sa.Text, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("stop_asked_at", sa.Double),
+    sa.Column("ended_at", sa.Double, index=True),
+)
+
+nodes = sa.Table(
+    "nodes",
+    metadata,
+    _key("placement_id", "placements.id", cascade=True, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("token_hash", sa.Text, nullable=False),
+    sa.Column("agent", sa.Text),  # the one that claimed it
+)
+
+syncs = sa.Table(
+    "syncs",
+    metadata,
+    sa.Column("id", _Serial, primary_key=True),
+    _key("placement_id", "placements.id", cascade=True, index=True),
+    sa.Column("node", sa.Integer, nullable=False),
+    _key("snapshot_id", "snapshots.id", index=True),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("id", _Serial, primary_key=True),
+    _key("run_id", "runs.id", cascade=True, nullable=True),
+    _key("workload_id", "workloads.id", cascade=True, index=True),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("reason", sa.Text),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Index(None, "run_id", "id"),
+    sqlite_autoincrement=True,
+)

@@ -1,0 +1,140 @@
+"""Makes the backends do what the database says. Its work grows only with what is live."""
+
+import functools
+import logging
+import time
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from gridrun.backends.base import Backend, Phase
+from gridrun.server import placements
+from gridrun.server.db.database import Row
+from gridrun.server.db.tables import runs
+from gridrun.server.installation import Installation
+from gridrun.server.scheduling import Contender, decide
+from gridrun.spec.run import Allocation
+from gridrun.spec.states import State
+from gridrun.spec.wire import decode
+
+_log = logging.getLogger(__name__)
+
+# An agent that was asked to stop and then says nothing for this long past the grace is killed.
+_SILENCE_SECONDS = 30
+
+_UNFINISHED = sa.select(runs).where(runs.c.finished_at.is_(None))
+_SET_RUN = runs.update().where(runs.c.id == sa.bindparam("run"))
+
+
+class Reconciler:
+    def __init__(self, site: Installation) -> None:
+        self.has_work = True
+        self._site = site
+        self._contenders: dict[str, Contender] = {}
+
+    def step(self) -> None:
+        with self._site.db.read() as conn:
+            live = conn.execute(placements.LIVE).all()
+            unfinished = conn.execute(_UNFINISHED).all()
+        self.has_work = bool(unfinished)
+        self._contenders = {run.id: self._contender(run) for run in unfinished if run.queued}
+        heard = self._site.last_heard
+        for placement in set(heard) - {row.id for row in live}:
+            del heard[placement]
+        for cluster, backend in self._site.backends.items():
+            placed = self._observe(backend, [row for row in live if row.cluster == cluster])
+            waiting = [run for run in unfinished if run.queued and run.cluster == cluster]
+            self._start(cluster, backend, waiting, placed)
+
+    def _contender(self, run: Row) -> Contender:
+        if known := self._contenders.get(run.id):
+            return known
+        spec = self._site.spec_of(run.id)
+        return Contender(
+            run=run.id,
+            name=run.name,
+            needs=spec.needs,
+            size=sum(getattr(run, state.value) for state in State),
+            max_parallel=spec.search.max_parallel,
+            waiting_since=run.created_at,
+        )
+
+    def _observe(self, backend: Backend, live: Sequence[Row]) -> list[Row]:
+        """Settle each difference between the backend and the database. Returns what goes on."""
+        observed = backend.observe()
+        going_on = []
+        for row in live:
+            seen = observed.get(row.id)
+            if seen is None or seen.phase == Phase.ENDED:
+                reason = (seen and seen.reason) or "its agent was gone when the server started"
+                placements.end_without_report(self._site, row.id, reason)
+                continue
+            going_on.append(row)
+            if row.stop_asked_at is not None and self._is_silent(row):
+                backend.kill(row.id)
+        for placement in observed.keys() - {row.id for row in going_on}:
+            backend.release(placement)
+        return going_on
+
+    def _is_silent(self, row: Row) -> bool:
+        now = time.monotonic()
+        patience = self._site.spec_of(row.run_id).grace + _SILENCE_SECONDS
+        return now - self._site.last_heard.setdefault(row.id, now) > patience
+
+    def _start(self, cluster: str, backend: Backend, waiting: list[Row], placed: list[Row]) -> None:
+        if not waiting:
+            return
+        held = [_allocation(row.allocation) for row in placed]
+        queued = {run.id: run.queued for run in waiting}
+        contenders = {run: self._contenders[run] for run in queued}
+        for one in contenders.values():
+            one.placed, one.cpus_held = 0, 0
+        for row, allocation in zip(placed, held, strict=True):
+            if row.run_id in contenders:
+                _count_in(contenders[row.run_id], allocation)
+        while True:
+            decision = decide(
+                list(contenders.values()),
+                lambda one: backend.admit(one.needs, held, alone=one.size == 1),
+            )
+            if decision.start is None:
+                break
+            one, allocation = decision.start
+            if self._launch(cluster, backend, one.run, allocation):
+                held.append(allocation)
+                _count_in(one, allocation)
+                one.waiting_since, one.times_passed = time.time(), 0
+                for other in decision.passed:
+                    other.times_passed += 1
+                queued[one.run] -= 1
+            else:
+                queued[one.run] = 0
+            if not queued[one.run]:
+                del contenders[one.run]
+        for run in waiting:
+            if run.id in contenders and run.wait_reason != decision.reasons[run.id]:
+                with self._site.db.write() as conn:
+                    conn.execute(_SET_RUN, {"run": run.id, "wait_reason": decision.reasons[run.id]})
+
+    def _launch(self, cluster: str, backend: Backend, run: str, allocation: Allocation) -> bool:
+        launch = placements.place_next(self._site, run, cluster, allocation)
+        if launch is None:
+            return False
+        try:
+            backend.launch(launch)
+        except OSError as error:
+            _log.exception("Cannot launch an agent")
+            reason = f"its agent could not be started: {error}"
+            placements.end_without_report(self._site, launch.placement, reason)
+            return False
+        return True
+
+
+def _count_in(one: Contender, allocation: Allocation) -> None:
+    one.placed += 1
+    one.cpus_held += allocation.cpus
+
+
+@functools.lru_cache(maxsize=1024)
+def _allocation(text: str) -> Allocation:
+    return decode(text, Allocation)

@@ -1,0 +1,194 @@
+"""What users do to Runs and Experiments: submit, find, stop and delete."""
+
+import dataclasses
+import re
+import time
+
+import sqlalchemy as sa
+
+from gridrun.server import placements as placing
+from gridrun.server.db.database import Row
+from gridrun.server.db.tables import nodes, placements, run_specs, runs, syncs, users, workloads
+from gridrun.server.installation import Installation, User
+from gridrun.server.logs import part_id
+from gridrun.server.snapshots import doom, in_batches, own
+from gridrun.server.transitions import end_queued, move
+from gridrun.spec.errors import Conflict, NotFound
+from gridrun.spec.names import check_id, check_name, split_experiment_name
+from gridrun.spec.run import Submission
+from gridrun.spec.states import FINAL, State
+from gridrun.spec.sweeps import plan_sweep
+from gridrun.spec.wire import to_json
+
+RUNS_WITH_OWNERS = sa.select(runs, users.c.name.label("owner")).join(users)
+
+
+def submit(site: Installation, user: User, submission: Submission) -> str:
+    """Store a Run, and return its name. The same submission again changes nothing."""
+    run, spec, search = check_id(submission.id), submission.spec, submission.spec.search
+    check_name(submission.name or f"{submission.name_stem}-1", "Run")
+    spec.needs.check()
+    spec = dataclasses.replace(spec, needs=site.backend(spec.cluster).resolve(spec.needs))
+    sweep = plan_sweep(
+        spec.args, strategy=search.strategy, num_trials=search.num_trials, seed=search.seed
+    )
+    owned = {"team_id": user.team, "owner_id": user.id}
+    unstarted = {"kind": "experiment", "state": State.QUEUED.value, "attempts": 0, **owned}
+    try:
+        with site.db.write(durable=True) as conn:
+            if earlier := conn.execute(sa.select(runs).where(runs.c.id == run)).first():
+                if earlier.owner_id != user.id:
+                    raise Conflict("Another Run has this id.")
+                return str(earlier.name)
+            name = free_name(conn, user, submission.name, submission.name_stem)
+            own(conn, user.team, spec.code.snapshot)
+            site.variables.save(run, submission.variables)
+            counts = {state.value: 0 for state in State} | {State.QUEUED.value: sweep.size}
+            conn.execute(
+                runs.insert().values(
+                    id=run,
+                    name=name,
+                    cluster=spec.cluster,
+                    command=[spec.script, *spec.args],
+                    code_id=spec.code.snapshot,
+                    stopped=False,
+                    created_at=time.time(),
+                    **owned,
+                    **counts,
+                )
+            )
+            conn.execute(run_specs.insert(), {"run_id": run, "spec": to_json(spec)})
+            for batch in in_batches(enumerate(sweep.points())):
+                rows = [
+                    {"id": f"{run}-{n}", "position": n, "args": point.args, "params": point.params}
+                    for n, point in batch
+                ]
+                conn.execute(workloads.insert().values(run_id=run, **unstarted), rows)
+    except BaseException:
+        remove_leftovers(site)
+        raise
+    site.reconcile_soon.set()
+    return name
+
+
+def free_name(conn: sa.Connection, user: User, name: str | None, stem: str) -> str:
+    """`name` if it is free, or with none, the stem and a number above all that it has had."""
+    mine = sa.select(runs.c.name).where(runs.c.owner_id == user.id)
+    if name is None:
+        taken = conn.scalars(mine.where(runs.c.name.startswith(f"{stem}-", autoescape=True)))
+        numbered = (re.fullmatch(rf"{re.escape(stem)}-([0-9]{{1,9}})", other) for other in taken)
+        return f"{stem}-{max((int(match[1]) for match in numbered if match), default=0) + 1}"
+    if conn.scalar(mine.where(runs.c.name == name)):
+        raise Conflict(
+            f"A Run named {name} exists. Choose another name, or remove it with "
+            f"`grid delete run {name}`."
+        )
+    return name
+
+
+def find_run(conn: sa.Connection, user: User, name: str) -> Row:
+    owner, _, bare = name.rpartition(":")
+    query = RUNS_WITH_OWNERS.where(
+        runs.c.team_id == user.team, users.c.name == (owner or user.name)
+    )
+    if row := conn.execute(query.where(runs.c.name == bare)).first():
+        return row
+    if split_experiment_name(bare):
+        raise NotFound(f"{name!r} names an Experiment, and a Run is needed here. Drop its -expN.")
+    raise NotFound(f"There is no Run named {name!r}. `grid history` lists them all.")
+
+
+def find_experiment(conn: sa.Connection, user: User, name: str) -> tuple[Row, Row]:
+    """The Run and the Experiment. A Run that has only one may stand for it."""
+    run_name, position = split_experiment_name(name) or (name, None)
+    run = find_run(conn, user, run_name)
+    query = sa.select(workloads).where(workloads.c.run_id == run.id).order_by(workloads.c.position)
+    if position is not None:
+        query = query.where(workloads.c.position == position)
+    rows = conn.execute(query.limit(2)).all()
+    if len(rows) == 1:
+        return run, rows[0]
+    if rows:
+        raise NotFound(
+            f"{name} is a Run of several Experiments. Name one, such as "
+            f"{name}-exp{rows[0].position}."
+        )
+    raise NotFound(f"There is no Experiment {name!r}. `grid status {run_name}` lists the Run's.")
+
+
+def stop_run(site: Installation, user: User, name: str) -> None:
+    """Cancel what waits, and tell what runs to stop. A finished Run stays as it is."""
+    with site.db.write(durable=True) as conn:
+        run = find_run(conn, user, name)
+        if run.outcome is not None:
+            return
+        conn.execute(runs.update().where(runs.c.id == run.id).values(stopped=True))
+        finished = end_queued(conn, run.id, State.CANCELLED, placing.STOPPED_BEFORE_START)
+        finished |= placing.ask_to_stop(conn, workloads.c.run_id == run.id)
+    placing.after_ending(site, run.id, finished)
+
+
+def stop_experiment(site: Installation, user: User, name: str) -> None:
+    with site.db.write(durable=True) as conn:
+        run, row = find_experiment(conn, user, name)
+        if row.state == State.QUEUED:
+            reason = placing.STOPPED_BEFORE_START
+            finished = move(conn, run.id, row.id, row.state, State.CANCELLED, reason)
+        else:
+            finished = placing.ask_to_stop(conn, workloads.c.id == row.id)
+    placing.after_ending(site, run.id, finished)
+
+
+def delete_run(site: Installation, user: User, name: str) -> None:
+    with site.db.write(durable=True) as conn:
+        run = find_run(conn, user, name)
+        if run.outcome is None:
+            raise Conflict(f"{name} has not finished. Stop it first with `grid stop run {name}`.")
+        doom(conn, [run.code_id, *_synced_snapshots(conn, workloads.c.run_id == run.id)])
+        conn.execute(runs.delete().where(runs.c.id == run.id))
+    _remove_files_of(site, run.id)
+    site.collector.collect()
+
+
+def delete_experiment(site: Installation, user: User, name: str) -> None:
+    with site.db.write(durable=True) as conn:
+        run, row = find_experiment(conn, user, name)
+        if row.state not in FINAL:
+            raise Conflict(
+                f"{name} has not finished. Stop it first with `grid stop experiment {name}`."
+            )
+        doom(conn, _synced_snapshots(conn, workloads.c.id == row.id))
+        ran_on = sa.select(nodes).join(placements).where(placements.c.workload_id == row.id)
+        parts = [
+            part_id(node.placement_id, node.number, stream)
+            for node in conn.execute(ran_on)
+            for stream in ("build", "run")
+        ]
+        conn.execute(workloads.delete().where(workloads.c.id == row.id))
+        one_fewer = {row.state: runs.c[row.state] - 1}
+        conn.execute(runs.update().where(runs.c.id == run.id).values(one_fewer))
+    site.logs.delete(run.id, parts)
+    site.collector.collect()
+
+
+def remove_leftovers(site: Installation) -> None:
+    """Remove the files of Runs that a crash left half stored or half deleted."""
+    with site.db.write() as conn:
+        on_disk = {
+            path.name for root in (site.variables.root, site.logs.root) for path in root.iterdir()
+        }
+        for run in on_disk - set(conn.scalars(sa.select(runs.c.id))):
+            if re.fullmatch(r"[0-9a-f]{24}|\.draft-\w+", run):
+                _remove_files_of(site, run)
+
+
+def _remove_files_of(site: Installation, run: str) -> None:
+    for backend in site.backends.values():
+        backend.forget(run)
+    site.logs.delete(run)
+    site.variables.delete(run)
+
+
+def _synced_snapshots(conn: sa.Connection, which: sa.ColumnElement[bool]) -> list[str]:
+    query = sa.select(syncs.c.snapshot_id).select_from(syncs.join(placements).join(workloads))
+    return list(conn.scalars(query.where(which)))

@@ -1,0 +1,217 @@
+"""Takes snapshots in, and hands them out. Nothing that a client sends is trusted.
+
+A snapshot is `open` while its packs arrive, `sealed` once its manifest is stored, `owned` when a
+Run or a sync takes it, and `doomed` when that lets go. Until it is owned it has a lease, which
+each call renews.
+"""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import sqlalchemy as sa
+from blake3 import blake3
+
+from gridrun.server.db.database import Database, Row
+from gridrun.server.db.tables import packs, pieces, snapshot_packs, snapshots
+from gridrun.server.store import FolderStore
+from gridrun.snapshots.entries import pack_pieces
+from gridrun.snapshots.manifest import Manifest
+from gridrun.snapshots.packs import verify_pack
+from gridrun.spec.errors import Conflict, Damaged, NotFound
+from gridrun.spec.names import check_id
+from gridrun.spec.units import MIB
+
+T = TypeVar("T")
+
+LEASE_SECONDS = 24 * 3600
+
+_GET = sa.select(snapshots).where(snapshots.c.id == sa.bindparam("id"))
+_SET = snapshots.update().where(snapshots.c.id == sa.bindparam("snapshot"))
+
+
+def pack_key(team: str, pack: int) -> str:
+    return f"{team}/packs/{pack:016x}"
+
+
+def manifest_key(team: str, snapshot: str, manifest_hash: str) -> str:
+    return f"{team}/manifests/{snapshot}-{manifest_hash[:16]}"
+
+
+def in_batches(values: Iterable[T], size: int = 5000) -> Iterator[list[T]]:
+    """Few enough at a time for one SQL statement."""
+    rest = iter(values)
+    while batch := list(itertools.islice(rest, size)):
+        yield batch
+
+
+def own(conn: sa.Connection, team: str, snapshot: str) -> None:
+    """Keep a sealed snapshot until `doom`. Each has one owner."""
+    row = conn.execute(_GET, {"id": snapshot}).first()
+    if row is None or row.team_id != team or row.state != "sealed":
+        raise Conflict("The upload is not complete, or was used before. Upload it again.")
+    conn.execute(_SET, {"snapshot": snapshot, "state": "owned", "expires_at": None})
+
+
+def doom(conn: sa.Connection, ids: Iterable[str]) -> None:
+    """Give these snapshots to the collector."""
+    for batch in in_batches(ids):
+        conn.execute(
+            snapshots.update().where(snapshots.c.id.in_(batch)).values(state="doomed", expires_at=0)
+        )
+
+
+def let_go_of_packs(conn: sa.Connection, snapshot: str, pack_ids: Iterable[int]) -> None:
+    """Unlink packs from a snapshot. One that nothing else holds is doomed, and found no more."""
+    links = snapshot_packs.c
+    for batch in in_batches(pack_ids):
+        conn.execute(
+            snapshot_packs.delete().where(links.snapshot_id == snapshot, links.pack_id.in_(batch))
+        )
+        held = set(
+            conn.scalars(sa.select(links.pack_id).where(links.pack_id.in_(batch)).distinct())
+        )
+        if unheld := set(batch) - held:
+            conn.execute(packs.update().where(packs.c.id.in_(unheld)).values(state="doomed"))
+            conn.execute(pieces.delete().where(pieces.c.pack_id.in_(unheld)))
+
+
+def packs_of(conn: sa.Connection, snapshot: str) -> Sequence[int]:
+    links = snapshot_packs.c
+    return conn.scalars(sa.select(links.pack_id).where(links.snapshot_id == snapshot)).all()
+
+
+class Snapshots:
+    def __init__(
+        self, db: Database, store: FolderStore, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._db = db
+        self._store = store
+        self._clock = clock
+
+    def find(
+        self, team: str, snapshot: str, hashes: Sequence[bytes]
+    ) -> list[tuple[bytes, int, int, int]]:
+        by_key = dict(zip(_piece_keys(team, hashes), hashes, strict=True))
+        found = []
+        with self._db.write() as conn:
+            self._lease(conn, team, snapshot)
+            for keys in in_batches(by_key):
+                rows = conn.execute(sa.select(pieces).where(pieces.c.key.in_(keys))).all()
+                found += [(by_key[key], pack, start, size) for key, pack, start, size in rows]
+            _link(conn, snapshot, {piece[1] for piece in found})
+        return found
+
+    def reuse(self, team: str, snapshot: str, earlier: str) -> bool:
+        with self._db.write() as conn:
+            self._lease(conn, team, snapshot)
+            row = conn.execute(_GET, {"id": earlier}).first()
+            if row is None or row.team_id != team or row.state not in ("sealed", "owned"):
+                return False
+            _link(conn, snapshot, packs_of(conn, earlier))
+        return True
+
+    def put_pack(self, team: str, snapshot: str, pack: int, data: bytes | bytearray) -> None:
+        listed = verify_pack(pack, data)
+        listing_hash = blake3(pack_pieces(listed)).hexdigest()
+        this_pack = packs.c.id == pack
+        # The row comes first, so that the collector knows of whatever a crash leaves behind.
+        with self._db.write() as conn:
+            self._lease(conn, team, snapshot)
+            row = conn.execute(sa.select(packs).where(this_pack)).first()
+            if row is None:
+                values = {"team_id": team, "size": len(data), "listing_hash": listing_hash}
+                conn.execute(packs.insert(), {"id": pack, "state": "coming", **values})
+            elif (row.team_id, row.listing_hash) != (team, listing_hash) or row.state == "doomed":
+                raise Conflict("Another pack has this id, and a pack is never overwritten.")
+            _link(conn, snapshot, [pack])
+            if row is not None and row.state == "stored":
+                return
+        self._store.put(pack_key(team, pack), data)
+        keys = _piece_keys(team, [piece.hash for piece in listed])
+        with self._db.write() as conn:
+            stored = packs.update().where(this_pack, packs.c.state == "coming")
+            if conn.execute(stored.values(state="stored")).rowcount and listed:
+                # The driver's own statement: binding through SQLAlchemy doubles the time.
+                conn.exec_driver_sql(
+                    "INSERT INTO pieces VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                    sorted((key, *piece[1:]) for key, piece in zip(keys, listed, strict=True)),
+                )
+
+    def seal(self, team: str, snapshot: str, draft: Path) -> None:
+        with Manifest(draft) as manifest:
+            manifest.check_rows()
+            used, totals = manifest.packs(), manifest.totals()
+        digest = blake3()
+        with open(draft, "rb", buffering=0) as file:
+            while block := file.read(MIB):
+                digest.update(block)
+        manifest_hash = digest.hexdigest()
+        with self._db.write() as conn:
+            row = conn.execute(_GET, {"id": snapshot}).first()
+            chosen = row.manifest_hash if row is not None and row.team_id == team else None
+            if row is not None and chosen == manifest_hash and row.state in ("sealed", "owned"):
+                return
+            self._lease(conn, team, snapshot)
+            if chosen not in (None, manifest_hash):
+                raise Conflict("This snapshot has another manifest.")
+            stored = sa.select(packs.c.id).join(snapshot_packs).where(packs.c.state == "stored")
+            if used and not used <= set(
+                conn.scalars(stored.where(snapshot_packs.c.snapshot_id == snapshot))
+            ):
+                raise Damaged("The manifest names a pack that was not uploaded. Upload it again.")
+            conn.execute(_SET, {"snapshot": snapshot, "manifest_hash": manifest_hash})
+        self._store.put_draft(manifest_key(team, snapshot, manifest_hash), draft)
+        with self._db.write() as conn:
+            if conn.execute(_GET, {"id": snapshot}).one().state == "open":
+                conn.execute(_SET, {"snapshot": snapshot, "state": "sealed", **totals._asdict()})
+                let_go_of_packs(conn, snapshot, set(packs_of(conn, snapshot)) - used)
+
+    def manifest(self, team: str, snapshot: str) -> tuple[str, Iterator[bytes]]:
+        """The manifest's hash and its bytes."""
+        with self._db.read() as conn:
+            row = _readable(conn, team, snapshot)
+        key = manifest_key(team, snapshot, row.manifest_hash)
+        self._store.read(key, 0, 1)
+        return row.manifest_hash, self._store.stream(key)
+
+    def read(self, team: str, snapshot: str, pack: int, offset: int, size: int) -> bytes:
+        with self._db.read() as conn:
+            _readable(conn, team, snapshot)
+        return self._store.read(pack_key(team, pack), offset, size)
+
+    def _lease(self, conn: sa.Connection, team: str, snapshot: str) -> None:
+        until = self._clock() + LEASE_SECONDS
+        row = conn.execute(_GET, {"id": check_id(snapshot)}).first()
+        if row is None:
+            values = {"id": snapshot, "team_id": team, "state": "open", "expires_at": until}
+            conn.execute(snapshots.insert(), values)
+        elif row.team_id != team or row.state != "open":
+            raise Conflict("This upload is over. Start it again.")
+        else:
+            conn.execute(_SET, {"snapshot": snapshot, "expires_at": until})
+
+
+def _readable(conn: sa.Connection, team: str, snapshot: str) -> Row:
+    row = conn.execute(_GET, {"id": snapshot}).first()
+    if row is None or row.team_id != team or row.state not in ("sealed", "owned"):
+        raise NotFound("These files were deleted or replaced while they were read. Try again.")
+    return row
+
+
+def _link(conn: sa.Connection, snapshot: str, pack_ids: Iterable[int]) -> None:
+    links = snapshot_packs.c
+    for batch in in_batches(pack_ids):
+        linked = sa.select(links.pack_id).where(
+            links.snapshot_id == snapshot, links.pack_id.in_(batch)
+        )
+        if new := set(batch) - set(conn.scalars(linked)):
+            rows = [{"snapshot_id": snapshot, "pack_id": pack} for pack in new]
+            conn.execute(snapshot_packs.insert(), rows)
+
+
+def _piece_keys(team: str, hashes: Iterable[bytes]) -> list[bytes]:
+    prefix = bytes.fromhex(team)
+    return [prefix + digest for digest in hashes]

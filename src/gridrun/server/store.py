@@ -1,0 +1,80 @@
+"""The object store, as a folder. An object is whole and durable once a write returns."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from gridrun.spec.errors import Damaged, Unavailable
+from gridrun.spec.host import remove_tree, sync_path
+from gridrun.spec.units import MIB
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        # On the store's file system, so that a draft becomes an object by a rename.
+        self._drafts = root / "drafts"
+        remove_tree(self._drafts)
+        self._drafts.mkdir()
+
+    def location(self, key: str) -> str:
+        return str(self._root / key)
+
+    @contextlib.contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty file to fill and give to `put_draft`. It is removed otherwise."""
+        with self._explained():
+            descriptor, name = tempfile.mkstemp(dir=self._drafts)
+            os.close(descriptor)
+            try:
+                yield Path(name)
+            finally:
+                Path(name).unlink(missing_ok=True)
+
+    def put(self, key: str, data: bytes | bytearray) -> None:
+        with self.draft() as draft:
+            draft.write_bytes(data)
+            self.put_draft(key, draft)
+
+    def put_draft(self, key: str, draft: Path) -> None:
+        with self._explained():
+            path = self._root / key
+            self._make_folder(path.parent)
+            sync_path(draft)
+            os.replace(draft, path)
+            sync_path(path.parent)
+
+    def read(self, key: str, offset: int, size: int) -> bytes:
+        try:
+            with open(self._root / key, "rb") as file:
+                file.seek(offset)
+                return file.read(size)
+        except OSError as error:
+            raise Damaged(f"Cannot read {self.location(key)}: {error.strerror}.") from error
+
+    def stream(self, key: str) -> Iterator[bytes]:
+        offset = 0
+        while block := self.read(key, offset, 4 * MIB):
+            offset += len(block)
+            yield block
+
+    def delete(self, key: str) -> None:
+        (self._root / key).unlink(missing_ok=True)
+
+    def _make_folder(self, folder: Path) -> None:
+        if not folder.is_dir():
+            self._make_folder(folder.parent)
+            folder.mkdir(exist_ok=True)
+            sync_path(folder.parent)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Unavailable(
+                f"Cannot write to the store in {self._root}: {error.strerror}. "
+                "Free some space, for one with `grid delete run`."
+            ) from error

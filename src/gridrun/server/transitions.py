@@ -1,0 +1,80 @@
+"""The one way in which an Experiment changes state: checked, counted, and with an event."""
+
+import functools
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from gridrun.server.db.tables import events, runs, workloads
+from gridrun.spec.errors import Conflict
+from gridrun.spec.states import FINAL, TRANSITIONS, State, run_state
+
+_COUNTS = [runs.c[state.value] for state in State]
+_THIS_RUN = runs.c.id == sa.bindparam("run")
+_ADD_EVENT = events.insert()
+_MOVE = workloads.update().where(
+    workloads.c.id == sa.bindparam("workload"), workloads.c.state == sa.bindparam("was")
+)
+
+
+def move(
+    conn: sa.Connection,
+    run: str,
+    workload: str,
+    was: str,
+    to: State,
+    reason: str | None = None,
+    **columns: object,
+) -> bool:
+    """Move one Experiment. True if that finished its Run."""
+    _check(was, to)
+    now = time.time()
+    if to in FINAL:
+        columns["finished_at"] = now
+    change = {"state": to.value, "reason": reason}
+    if not conn.execute(_MOVE, {"workload": workload, "was": was, **change, **columns}).rowcount:
+        raise Conflict(f"The Experiment is not {was} any more.")
+    conn.execute(_ADD_EVENT, {"run_id": run, "workload_id": workload, "at": now, **change})
+    return _count(conn, run, was, to, 1)
+
+
+def end_queued(conn: sa.Connection, run: str, to: State, reason: str) -> bool:
+    """Move all queued Experiments of a Run to a final state. True if that finished the Run."""
+    _check(State.QUEUED, to)
+    now = time.time()
+    queued = (workloads.c.run_id == run, workloads.c.state == State.QUEUED.value)
+    constants = [sa.literal(value) for value in (to.value, reason, now)]
+    conn.execute(
+        events.insert().from_select(
+            ["run_id", "workload_id", "state", "reason", "at"],
+            sa.select(workloads.c.run_id, workloads.c.id, *constants).where(*queued),
+        )
+    )
+    change = (
+        workloads.update().where(*queued).values(state=to.value, reason=reason, finished_at=now)
+    )
+    moved = conn.execute(change).rowcount
+    return bool(moved) and _count(conn, run, State.QUEUED, to, moved)
+
+
+def _check(was: str, to: State) -> None:
+    if to not in TRANSITIONS[State(was)]:
+        raise Conflict(f"An Experiment that is {was} cannot become {to}.")
+
+
+def _count(conn: sa.Connection, run: str, was: str, to: State, moved: int) -> bool:
+    row = conn.execute(_recount(str(was), to.value), {"run": run, "moved": moved}).one()
+    state = run_state(row._asdict(), stopped=row.stopped)
+    if state not in FINAL:
+        return False
+    finish = {"outcome": state.value, "finished_at": time.time(), "wait_reason": None}
+    conn.execute(runs.update().where(_THIS_RUN), {"run": run, **finish})
+    return True
+
+
+@functools.cache
+def _recount(was: str, to: str) -> Any:
+    moved = sa.bindparam("moved", type_=sa.Integer)
+    changes = {was: runs.c[was] - moved, to: runs.c[to] + moved}
+    return runs.update().where(_THIS_RUN).values(changes).returning(runs.c.stopped, *_COUNTS)

@@ -1,0 +1,226 @@
+"""Reads the database into the JSON that users see."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from gridrun.server.db.database import Row
+from gridrun.server.db.tables import (
+    events,
+    nodes,
+    placements,
+    run_specs,
+    runs,
+    snapshots,
+    syncs,
+    workloads,
+)
+from gridrun.server.installation import Installation, User
+from gridrun.server.logs import part_id
+from gridrun.server.placements import LIVE
+from gridrun.server.runs import RUNS_WITH_OWNERS, find_experiment, find_run
+from gridrun.server.snapshots import manifest_key
+from gridrun.spec.errors import NotFound
+from gridrun.spec.names import experiment_name, split_experiment_name
+from gridrun.spec.run import LOCAL
+from gridrun.spec.states import FINAL, State, run_state
+from gridrun.spec.terminal_text import last_line
+from gridrun.spec.units import KIB
+from gridrun.spec.views import (
+    LISTED_EXPERIMENTS,
+    ArtifactSet,
+    ExperimentView,
+    LogIndex,
+    LogPart,
+    RunChanges,
+    RunSummary,
+    RunView,
+    describe_spec,
+)
+
+_CHANGES_AT_ONCE = 2000
+_LAST_LINES_SHOWN = 64
+
+
+def list_runs(
+    site: Installation, user: User, *, whole_team: bool, limit: int | None
+) -> list[RunSummary]:
+    """Newest first: all unfinished Runs, and the newest `limit` finished ones."""
+    whose = runs.c.team_id == user.team if whole_team else runs.c.owner_id == user.id
+    query = RUNS_WITH_OWNERS.where(whose).order_by(runs.c.finished_at.desc())
+    with site.db.read() as conn:
+        rows = [
+            *conn.execute(query.where(runs.c.finished_at.is_(None))),
+            *conn.execute(query.where(runs.c.finished_at.is_not(None)).limit(limit)),
+        ]
+    return [_summary(row) for row in sorted(rows, key=lambda row: -row.created_at)]
+
+
+def run_view(
+    site: Installation, user: User, name: str, *, limit: int | None = LISTED_EXPERIMENTS
+) -> RunView:
+    with site.db.read() as conn:
+        run = find_run(conn, user, name)
+        query = sa.select(workloads).where(workloads.c.run_id == run.id)
+        rows = conn.execute(query.order_by(workloads.c.position).limit(limit)).all()
+        built = conn.scalar(
+            sa.select(run_specs.c.built_packages).where(run_specs.c.run_id == run.id)
+        )
+    summary = _summary(run)
+    return {
+        **summary,
+        **describe_spec(site.spec_of(run.id), built),
+        "experiments": [_experiment(run, row) for row in rows],
+        "truncated": len(rows) < sum(summary["counts"].values()),
+    }
+
+
+def experiment_view(site: Installation, user: User, name: str) -> ExperimentView:
+    with site.db.read() as conn:
+        return _experiment(*find_experiment(conn, user, name))
+
+
+def run_changes(site: Installation, user: User, name: str, after: int) -> RunChanges:
+    with site.db.read() as conn:
+        run = find_run(conn, user, name)
+        since = sa.select(events.c.id, events.c.workload_id).where(
+            events.c.run_id == run.id, events.c.id > after
+        )
+        moves = conn.execute(since.order_by(events.c.id).limit(_CHANGES_AT_ONCE)).all()
+        live = {row.workload_id: row for row in conn.execute(LIVE) if row.run_id == run.id}
+        wanted = workloads.c.id.in_({move.workload_id for move in moves} | live.keys())
+        rows = conn.execute(sa.select(workloads).where(wanted).order_by(workloads.c.position)).all()
+    experiments = {row.id: _experiment(run, row) for row in rows}
+    for node in list(live.values())[:_LAST_LINES_SHOWN]:
+        part = part_id(node.id, node.node, "build" if node.state == State.BUILDING else "run")
+        tail = site.logs.read(run.id, part, max(0, site.logs.size(run.id, part) - 4 * KIB), 4 * KIB)
+        experiments[node.workload_id]["last_line"] = last_line(tail)
+    return {
+        "run": _summary(run),
+        "cursor": moves[-1].id if moves else after,
+        "more": len(moves) == _CHANGES_AT_ONCE,
+        "experiments": list(experiments.values()),
+    }
+
+
+def log_index(
+    site: Installation,
+    user: User,
+    name: str,
+    *,
+    streams: Sequence[str],
+    attempt: int | None = None,
+    node: int | None = None,
+    tail_lines: int | None = None,
+) -> LogIndex:
+    with site.db.read() as conn:
+        run, row = find_experiment(conn, user, name)
+        query = sa.select(placements.c.id, placements.c.attempt, nodes.c.number).join(nodes)
+        query = query.where(placements.c.workload_id == row.id)
+        ran_on = conn.execute(query.order_by(placements.c.created_at, nodes.c.number)).all()
+    if attempt is not None and attempt > max(row.attempts, 1):
+        raise NotFound(f"{name} has no Attempt {attempt}: it has had {row.attempts}.")
+    if node is not None and node > max((place.number for place in ran_on), default=0):
+        raise NotFound(f"{name} has no node {node}. Nodes count from 0.")
+    parts: list[LogPart] = [
+        {
+            "id": (part := part_id(place.id, place.number, stream)),
+            "attempt": place.attempt,
+            "node": place.number,
+            "stream": stream,
+            "start": 0,
+            "size": site.logs.size(run.id, part),
+        }
+        for place in ran_on
+        if attempt in (None, place.attempt) and node in (None, place.number)
+        for stream in streams
+    ]
+    if tail_lines is not None:
+        sizes = [(part["id"], part["size"]) for part in parts]
+        for one, start in zip(parts, site.logs.tail_starts(run.id, sizes, tail_lines), strict=True):
+            one["start"] = start
+    return {"experiment": _experiment(run, row), "finished": row.state in FINAL, "parts": parts}
+
+
+def artifact_sets(site: Installation, user: User, name: str) -> list[ArtifactSet]:
+    """For a Run or an Experiment, leaving out Experiments that have stored nothing."""
+    with site.db.read() as conn:
+        if split_experiment_name(name):
+            run, row = find_experiment(conn, user, name)
+            which = workloads.c.id == row.id
+        else:
+            run = find_run(conn, user, name)
+            which = workloads.c.run_id == run.id
+        query = sa.select(workloads.c.position, snapshots).select_from(
+            syncs.join(placements)
+            .join(workloads)
+            .join(snapshots, snapshots.c.id == syncs.c.snapshot_id)
+        )
+        rows = conn.execute(query.where(which).order_by(workloads.c.position, syncs.c.id))
+        newest = {row.position: row for row in rows}
+    return [
+        {
+            "run": run.name,
+            "experiment": experiment_name(run.name, position),
+            "snapshot": row.id,
+            "files": row.files,
+            "bytes": row.bytes,
+            "location": site.store.location(manifest_key(row.team_id, row.id, row.manifest_hash)),
+        }
+        for position, row in newest.items()
+        if row.files
+    ]
+
+
+def _summary(run: Row) -> RunSummary:
+    counts = {state.value: getattr(run, state.value) for state in State}
+    return {
+        "name": run.name,
+        "state": run.outcome or run_state(counts, stopped=run.stopped).value,
+        "reason": run.wait_reason if run.queued else None,
+        "cost": _cost(run),
+        "best": None,
+        "counts": counts,
+        "command": run.command,
+        "cluster": run.cluster,
+        "owner": run.owner,
+        "created_at": _timestamp(run.created_at),
+        "finished_at": _timestamp(run.finished_at),
+        "seconds": _seconds(run.created_at, run.finished_at),
+    }
+
+
+def _experiment(run: Row, row: Row) -> ExperimentView:
+    queued = row.state == State.QUEUED
+    return {
+        "name": experiment_name(run.name, row.position),
+        "state": row.state,
+        "reason": (run.wait_reason or "waits for a slot") if queued else row.reason,
+        "exit_code": row.exit_code,
+        "attempts": row.attempts,
+        "args": row.args,
+        "params": row.params,
+        "metrics": {},
+        "cost": _cost(run),
+        "notes": row.notes or [],
+        "started_at": _timestamp(row.started_at),
+        "finished_at": _timestamp(row.finished_at),
+        "seconds": _seconds(row.started_at, row.finished_at),
+    }
+
+
+def _cost(run: Row) -> float | None:
+    """The user's own machine is free. Any other price is unknown, which is not zero."""
+    return 0.0 if run.cluster == LOCAL else None
+
+
+def _timestamp(at: float | None) -> str | None:
+    return (
+        None if at is None else datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
+    )
+
+
+def _seconds(start: float | None, end: float | None) -> float | None:
+    return None if start is None else round(max(0.0, (end or time.time()) - start), 3)
