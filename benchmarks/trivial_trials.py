@@ -1,7 +1,7 @@
 """Times 200 trivial trials, two at a time, under `grid run --wait` and under `xargs -P2`.
 
-Both run the same script with the same Python, in turns. The script parses one argument and prints
-it, so nearly all that differs is the cost of gridrun. Exits 1 if a ratio misses its target.
+Both run the same script with the same Python, in turns. The script only prints its argument, so
+all that differs is the cost of gridrun. Exits 1 if a ratio misses its target.
 """
 
 import argparse
@@ -15,11 +15,7 @@ from pathlib import Path
 
 TRIALS = 200
 TARGETS = {1: 2.0, 2000: 3.0}  # by the number of files in the project
-SCRIPT = """import argparse
-parser = argparse.ArgumentParser()
-parser.add_argument("--x", type=int)
-print(parser.parse_args().x)
-"""
+SCRIPT = "import sys\nprint(sys.argv[2])\n"
 
 
 def main() -> None:
@@ -45,7 +41,9 @@ def measure(folder: Path, files: int, rounds: int) -> tuple[float, ...]:
     project = make_project(folder / "project", files)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = os.environ | {"PATH": path, "GRID_HOME": str(folder / "home")}
-    env.pop("GRID_URL", None)
+    # Without byte code, a checkout would be compiled at each start, as no installed package is.
+    for variable in ("GRID_URL", "PYTHONDONTWRITEBYTECODE"):
+        env.pop(variable, None)
 
     def timed(command: str) -> float:
         started = time.perf_counter()

@@ -33,6 +33,7 @@ class User:
 
 class Installation:
     def __init__(self, home: Home) -> None:
+        home.folder("server")
         self.db = Database(home.database)
         self.store = FolderStore(home.folder("store"))
         self.snapshots = Snapshots(self.db, self.store)

@@ -33,7 +33,8 @@ class Reconciler:
         self._contenders: dict[str, Contender] = {}
 
     def step(self) -> None:
-        with self._site.db.read() as conn:
+        # The writer has these pages in its cache; any other connection must read them again.
+        with self._site.db.write() as conn:
             live = conn.execute(placements.LIVE).all()
             unfinished = conn.execute(_UNFINISHED).all()
         self.has_work = bool(unfinished)

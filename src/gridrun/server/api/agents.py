@@ -1,13 +1,17 @@
 """Routes for agents. Each checks the token in the transaction that acts on it."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
 
 from gridrun.server import placements
 from gridrun.server.api.guard import as_json, read_body, site_of, token_of
+from gridrun.server.installation import Installation
 from gridrun.spec.protocol import Built, Claim, Report, Stream
-from gridrun.spec.wire import decode
+from gridrun.spec.wire import decode, encode
+
+T = TypeVar("T")
 
 router = APIRouter(prefix="/internal/v1/agent", include_in_schema=False)
 
@@ -15,13 +19,13 @@ router = APIRouter(prefix="/internal/v1/agent", include_in_schema=False)
 @router.post("/claim")
 async def claim(request: Request) -> Response:
     asked = decode(await read_body(request), Claim)
-    return await as_json(placements.claim, site_of(request), token_of(request), asked)
+    return await _at_once(placements.claim, request, asked)
 
 
 @router.post("/report")
 async def report(request: Request) -> Response:
     final = decode(await read_body(request), Report)
-    return await as_json(placements.finish, site_of(request), token_of(request), final)
+    return await _at_once(placements.finish, request, final)
 
 
 @router.post("/heartbeat")
@@ -47,3 +51,14 @@ async def built(request: Request) -> Response:
 @router.put("/syncs/{snapshot}")
 async def add_sync(request: Request, snapshot: str) -> Response:
     return await as_json(placements.add_sync, site_of(request), token_of(request), snapshot)
+
+
+async def _at_once(
+    work: Callable[[Installation, str, T], object], request: Request, message: T
+) -> Response:
+    """Every Experiment waits for these, and a hand-over to a thread takes longer than they do."""
+    site, token = site_of(request), token_of(request)
+    with site.db.turn_if_free() as is_free:
+        if is_free:
+            return Response(encode(work(site, token, message)), media_type="application/json")
+    return await as_json(work, site, token, message)

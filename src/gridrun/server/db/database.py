@@ -30,8 +30,7 @@ class Database:
             pool_use_lifo=True,
         )
         sa.event.listen(self._engine, "connect", _configure)
-        sa.event.listen(self._engine, "begin", lambda conn: _driver(conn).execute("BEGIN"))
-        self._writing = threading.Lock()
+        self._writing = threading.RLock()
         try:
             self._writer = self._engine.connect()
             self._migrate()
@@ -41,7 +40,7 @@ class Database:
     @contextlib.contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """One consistent view."""
-        with self._explained(), self._engine.connect() as conn:
+        with self._explained(), self._engine.connect() as conn, _transaction(conn):
             yield conn
 
     @contextlib.contextmanager
@@ -55,11 +54,21 @@ class Database:
             if durable:
                 _driver(self._writer).execute("PRAGMA synchronous=FULL")
             try:
-                with self._writer.begin():
+                with _transaction(self._writer):
                     yield self._writer
             finally:
                 if durable:
                     _driver(self._writer).execute("PRAGMA synchronous=NORMAL")
+
+    @contextlib.contextmanager
+    def turn_if_free(self) -> Iterator[bool]:
+        """True, and no `write` of this thread in the block has to wait, unless one would now."""
+        is_free = self._writing.acquire(blocking=False)
+        try:
+            yield is_free
+        finally:
+            if is_free:
+                self._writing.release()
 
     def close(self) -> None:
         with self._writing:
@@ -74,7 +83,7 @@ class Database:
             raise Unavailable(f"The database {self._path} failed: {error.orig}.") from error
 
     def _migrate(self) -> None:
-        with self._writer.begin():
+        with _transaction(self._writer):
             current = None
             if sa.inspect(self._writer).has_table("alembic_version"):
                 current = self._writer.scalar(sa.text("SELECT version_num FROM alembic_version"))
@@ -96,8 +105,20 @@ def upgrade(conn: sa.Connection, revision: str) -> None:
     command.upgrade(config, revision)
 
 
+def _transaction(conn: sa.Connection) -> sa.RootTransaction:
+    # sqlite3 would not begin one before a SELECT, or before a change of the schema.
+    transaction = conn.begin()
+    _driver(conn).execute("BEGIN")
+    return transaction
+
+
 def _configure(connection: sqlite3.Connection, _: object) -> None:
-    for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON"):
+    for pragma in (
+        "journal_mode=WAL",
+        "synchronous=NORMAL",
+        "foreign_keys=ON",
+        "wal_autocheckpoint=4000",
+    ):
         connection.execute(f"PRAGMA {pragma}")
 
 
