@@ -4,10 +4,16 @@ import contextlib
 import os
 
 import click
+from click.shell_completion import CompletionItem
 
 from gridrun.client.api import Client
 from gridrun.spec.errors import GridError
 from gridrun.spec.home import Home
+
+
+def file_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    """The shell lists them itself."""
+    return [CompletionItem(typed, type="file")]
 
 
 def run_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:

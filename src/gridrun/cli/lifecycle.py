@@ -16,7 +16,17 @@ _experiments = click.argument(
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 
 
-@click.group()
+class _ByNoun(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not (ctx.resilient_parsing or args[0] in self.commands):
+            noun = "experiment" if split_experiment_name(args[0]) else "run"
+            ctx.fail(f"Say what kind of thing to {self.name}: `grid {self.name} {noun} NAME`.")
+        return super().resolve_command(ctx, args)
+
+
+@click.group(cls=_ByNoun)
 def stop() -> None:
     """Send SIGTERM, wait for the Run's --grace, then kill. Returns once artifacts are stored."""
 
@@ -37,7 +47,7 @@ def stop_experiment(out: Output, names: tuple[str, ...]) -> None:
     _stop(out, "experiment", names)
 
 
-@click.group()
+@click.group(cls=_ByNoun)
 def delete() -> None:
     """Delete finished work, with its logs and artifacts."""
 

@@ -64,6 +64,12 @@ class _Grid(click.Group):
         """The one place where an error becomes words."""
         try:
             return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if error.option_name in ("-o", "--output", "--debug"):
+                flag = "--debug" if error.option_name == "--debug" else "-o json"
+                message = f"{error.option_name} goes before the command: `grid {flag} COMMAND`."
+                raise click.UsageError(message, error.ctx) from error
+            raise
         except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
             raise
         except KeyboardInterrupt:

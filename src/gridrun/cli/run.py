@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 from gridrun.cli import describe
-from gridrun.cli.completing import run_names
+from gridrun.cli.completing import file_names, run_names
 from gridrun.cli.follow import follow_to_the_end
 from gridrun.cli.output import Output, pass_output
 from gridrun.client.api import Client
+from gridrun.client.submit.options import with_config
 from gridrun.client.submit.submitting import Voice, plan_run, preview, submit
 from gridrun.spec.options import RunOptions
 from gridrun.spec.views import LISTED_EXPERIMENTS
@@ -70,7 +71,7 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
 @click.option("--scratch_mount_path", metavar="PATH", help="Where. [default: /tmp/scratch]")
 @click.option("--grace", metavar="TIME", help="From SIGTERM to SIGKILL. [default: 30s]")
 @click.argument("script", type=click.Path(readable=False))
-@click.argument("script_args", nargs=-1, type=click.UNPROCESSED)
+@click.argument("script_args", nargs=-1, type=click.UNPROCESSED, shell_complete=file_names)
 @pass_output
 def run(
     out: Output, /, script: str, script_args: tuple[str, ...], config: Path | None, **flags: Any
@@ -81,18 +82,11 @@ def run(
     grid run --wait train.py --lr "[0.1, 0.01]" --layers "range(2, 5)" "optional(--amp)"
     grid run --strategy random_search --num_trials 20 train.py --lr "log_uniform(1e-5, 1e-1)"
     """
-    if flags["localdir"] and flags["repo"]:
-        raise click.UsageError("--localdir and --repo name different code. Give one of them.")
     settings = (text.partition("=") for text in flags.pop("env"))
     options = RunOptions(
         env={key: value if equals else None for key, equals, value in settings}, **flags
     )
-    warnings: list[str] = []
-    if config is not None:
-        from gridrun.spec.config import load_config
-
-        from_file, warnings = load_config(config)
-        options = from_file.overridden_by(options)
+    options, warnings = with_config(options, config)
     voice = Voice(tell=out.tell, warn=(lambda _: None) if options.ignore_warnings else out.warn)
     for warning in warnings:
         voice.warn(warning)

@@ -2,12 +2,12 @@
 
 import dataclasses
 import os
-from pathlib import Path
 
 import click
 
 from gridrun.cli.output import Output, pass_output
 from gridrun.client import environment
+from gridrun.client.submit.paths import current_folder
 
 
 @click.command("sync-env")
@@ -17,7 +17,9 @@ from gridrun.client import environment
 @pass_output
 def sync_env(out: Output, dependency_file: str | None) -> None:
     """Pin requirements.txt to the versions in your Python, and add what the project imports."""
-    result = environment.sync_env(Path.cwd(), dependency_file=dependency_file, variables=os.environ)
+    result = environment.sync_env(
+        current_folder(), dependency_file=dependency_file, variables=os.environ
+    )
     for note in result.notes:
         out.warn(note)
     for pin in result.changed:

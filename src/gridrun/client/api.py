@@ -116,6 +116,12 @@ class Client:
 
 
 def _retry_briefly(error: GridError, failures: int) -> None:
-    if failures > 5 or not isinstance(error, Unreachable):
+    if isinstance(error, Unauthorized):
+        raise Unauthorized(
+            "The server at GRID_URL does not accept GRID_API_KEY. Set it to that server's key."
+        ) from error
+    if not isinstance(error, Unreachable):
         raise error
+    if failures > 5:
+        raise Unreachable(f"{error} Check GRID_URL, or unset it to use this machine.") from error
     time.sleep(0.05 * 2**failures)

@@ -17,6 +17,8 @@ from gridrun.spec.wire import encode
 T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 300
+_PROXY_REFUSALS = (408, 413, 429)  # what a proxy in front of a real server may answer
+_NOT_OURS = "What answers at {} is no gridrun server: {}. Check the address."
 
 
 class Http:
@@ -33,7 +35,11 @@ class Http:
 
     def json(self, method: str, path: str, value: object = None, *, retry: bool = True) -> Any:
         body = b"" if value is None else encode(value)
-        return json.loads(self.call(method, path, body, retry=retry))
+        answer = self.call(method, path, body, retry=retry)
+        try:
+            return json.loads(answer)
+        except ValueError as error:
+            raise Unavailable(_NOT_OURS.format(self.address, "it sent no JSON")) from error
 
     def call(
         self, method: str, path: str, body: bytes | Path = b"", *, retry: bool = True
@@ -79,7 +85,7 @@ class Http:
             except OSError as error:
                 raise ConnectionError(error.errno, error.strerror or str(error)) from error
             if response.status >= 300:
-                raise _refusal(response.status, response.read())
+                raise _refusal(self.address, response.status, response.read())
             yield response
         except (ConnectionError, TimeoutError, http.client.HTTPException) as error:
             connection.close()
@@ -136,16 +142,19 @@ def _connection_to(address: str) -> http.client.HTTPConnection:
     kinds = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
     with contextlib.suppress(ValueError, http.client.InvalidURL):
         url = urlsplit(address)
-        if url.scheme in kinds and url.hostname:
+        if url.scheme in kinds and url.hostname and url.path.isascii():
+            url.hostname.encode("idna")  # as a socket would, which fails on an empty label
             return kinds[url.scheme](
                 url.hostname, url.port, timeout=_TIMEOUT_SECONDS, blocksize=MIB
             )
     raise InvalidInput(f"{address!r} is no server's address. Write it like https://HOST:PORT.")
 
 
-def _refusal(status: int, body: bytes) -> GridError:
+def _refusal(address: str, status: int, body: bytes) -> GridError:
     try:
         answer = json.loads(body)
         return error_from_wire(answer["error"], answer["message"])
     except (ValueError, KeyError, TypeError):
+        if status < 500 and status not in _PROXY_REFUSALS:
+            return Unavailable(_NOT_OURS.format(address, f"it sent HTTP status {status}"))
         return Unavailable(f"The server failed with HTTP status {status}. Its log says why.")

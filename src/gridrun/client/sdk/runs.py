@@ -13,6 +13,7 @@ from gridrun.client.api import Client
 from gridrun.client.logs import read_logs
 from gridrun.client.sdk.artifacts import Artifact, list_artifacts
 from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
+from gridrun.client.submit.options import with_config
 from gridrun.client.submit.submitting import Voice, plan_run, submit
 from gridrun.spec.errors import Conflict, InvalidInput, NotFound
 from gridrun.spec.options import RunOptions
@@ -207,22 +208,23 @@ class Run:
         """Snapshot the code around the current folder, and return once the Run is stored."""
         if self._is_stored or not self._command:
             raise Conflict(f"{self._name} has started already. Make a new Run with a run_command.")
-        options, cautions = self._options, list[str]()
-        if self._config is not None:
-            from gridrun.spec.config import load_config
-
-            from_file, cautions = load_config(self._config)
-            options = from_file.overridden_by(options)
+        options, cautions = with_config(self._options, self._config)
         if options.dry_run:
             raise InvalidInput(
                 "The config file asks for a dry run, which only `grid run` can show."
             )
         voice = Voice(tell=lambda line: _log.info("%s", line), warn=cautions.append)
-        with plan_run(self._command[0], self._command[1:], options, voice) as plan:
+
+        def warn() -> None:
             for caution in () if options.ignore_warnings else cautions:
-                warnings.warn(caution, stacklevel=2)
+                warnings.warn(caution, stacklevel=3)
+            cautions.clear()
+
+        with plan_run(self._command[0], self._command[1:], options, voice) as plan:
+            warn()  # first, so that a caller who makes warnings errors starts nothing
             with Client.from_environment() as client:
                 self._name, self._is_stored = submit(client, plan, voice), True
+        warn()
         return self
 
     def wait(self, timeout: float | None = None) -> str:
@@ -256,7 +258,7 @@ def list_runs() -> list[Run]:
 
 def _words(command: str | Sequence[str]) -> list[str]:
     try:
-        words = shlex.split(command) if isinstance(command, str) else list(map(os.fspath, command))
+        words = shlex.split(command) if isinstance(command, str) else [*map(os.fsdecode, command)]
     except (ValueError, TypeError) as error:
         raise InvalidInput(f"run_command cannot be split into arguments: {error}.") from error
     if not words:

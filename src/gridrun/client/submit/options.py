@@ -1,8 +1,11 @@
 """Checks a Run's options and gives them their stored form."""
 
+import dataclasses
 import math
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from gridrun.spec.errors import InvalidInput, Refused
 from gridrun.spec.options import RunOptions
@@ -14,6 +17,23 @@ Say = Callable[[str], None]
 _LONGEST_GRACE = 86400
 _LONGEST_TEXT = 128_000  # Linux refuses an argument or a variable of 128 KiB
 _FRAMEWORK = re.compile(r"lightning|torch|tensorflow|torchelastic|julia(:[0-9][0-9.]*)?")
+
+
+def with_config(flags: RunOptions, config: Path | None) -> tuple[RunOptions, list[str]]:
+    """The file's options under the flags, and the file's warnings."""
+    if flags.localdir and flags.repo:
+        raise InvalidInput("--localdir and --repo name different code. Give one of them.")
+    if config is None:
+        return flags, []
+    from gridrun.spec.config import load_config
+
+    from_file, warnings = load_config(config)
+    # A flag also wins over the keys that serve only the choice which it replaces.
+    if flags.localdir:
+        from_file = dataclasses.replace(from_file, repo=None)
+    if flags.strategy and from_file.strategy not in (None, flags.strategy):
+        from_file = dataclasses.replace(from_file, num_trials=None)
+    return from_file.overridden_by(flags), warnings
 
 
 def check_options(options: RunOptions, notice: Say) -> None:
@@ -47,10 +67,20 @@ def check_options(options: RunOptions, notice: Say) -> None:
 
 
 def check_text(text: str, what: str) -> None:
-    if "\0" in text or len(text.encode(errors="replace")) > _LONGEST_TEXT:
+    check_encodable(text, what)
+    if "\0" in text or len(os.fsencode(text)) > _LONGEST_TEXT:
         raise InvalidInput(
             f"{what} holds a NUL or is over {_LONGEST_TEXT:,} bytes, so no program can be given it."
         )
+
+
+def check_encodable(text: str, what: str) -> None:
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError as error:
+        raise InvalidInput(
+            f"{what} holds {text[error.start]!a}, which no program can be given. Remove it."
+        ) from error
 
 
 def needs_of(options: RunOptions, variables: Mapping[str, str], notice: Say) -> Needs:
@@ -93,7 +123,7 @@ def variables_of(options: RunOptions, caller: Mapping[str, str]) -> dict[str, st
                 f"{key!r} cannot name a variable. Write --env KEY or --env KEY=VALUE."
             )
         if value is not None:
-            check_text(value, f"The variable {key}")
+            check_text(f"{key}={value}", f"The variable {key}")
             variables[key] = value
         elif key not in caller:
             raise InvalidInput(f"--env {key} forwards a variable that is not set. Set it first.")
@@ -101,23 +131,36 @@ def variables_of(options: RunOptions, caller: Mapping[str, str]) -> dict[str, st
 
 
 def with_params(args: Sequence[str], params: Sequence[str]) -> list[str]:
-    """The script's arguments, then those of a config file's that they do not give already."""
+    """The script's arguments, then those of a config file's that they do not give already.
+
+    A flag is dropped with its values. Only `args` can show whether it takes any.
+    """
     given = {key for arg in args if (key := _key_of(arg))}
-    kept, overridden = list(args), False
+    switches = {
+        key
+        for arg, after in zip(args, [*args[1:], "--end"], strict=False)
+        if (key := _key_of(arg)) and "=" not in arg and (_is_flag(after) or arg != key)
+    }
+    kept, values_dropped = list(args), None
     for param in params:
         key = _key_of(param)
-        # A flag's value may look like KEY=VALUE, so only the next flag ends a flag that is dropped.
-        if key and (param.startswith("-") or not overridden):
-            overridden = key in given and param.startswith("-") and "=" not in param
-            if key in given:
-                continue
-        elif overridden:
-            overridden = False
+        # A flag's first value may look like KEY=VALUE.
+        if values_dropped is not None and not (_is_flag(param) or (key and values_dropped)):
+            values_dropped += 1
             continue
-        kept.append(param)
+        values_dropped = 0 if param in given - switches and _is_flag(param) else None
+        if key not in given:
+            kept.append(param)
     return kept
 
 
+def _is_flag(arg: str) -> bool:
+    return (_key_of(arg) or "").startswith("-")
+
+
 def _key_of(arg: str) -> str | None:
+    """`--lr` for `--lr`, `--lr=1` and `optional(--lr=1)`, and `lr` for `lr=1`."""
+    if optional := re.fullmatch(r"optional\((.*)\)", arg):
+        arg = optional[1].strip(" '\"")
     match = re.match(r"(--?[A-Za-z][\w.-]*)(?:=|\Z)|([+~]*[A-Za-z][\w./@-]*)=", arg)
     return match and (match[1] or match[2])

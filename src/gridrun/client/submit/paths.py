@@ -16,11 +16,18 @@ from gridrun.spec.run import INTERPRETERS, PRIVATE_PARENTS, Mount
 DEFAULT_SCRATCH = "/tmp/scratch"
 
 
+def current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError as error:
+        raise Refused("The current folder has been deleted. Change to one that exists.") from error
+
+
 def parse_mount(text: str, cwd: Path, home: Path) -> Mount:
     rest, _, last = text.rpartition(":")
     has_mode = last in ("ro", "rw") and ":" in rest
     source, _, path = (rest if has_mode else text).rpartition(":")
-    if not source or not path or "\0" in text:
+    if not source or not path or "\0" in text or (last in ("ro", "rw") and not has_mode):
         raise InvalidInput(f"--mount {text!r} is not SOURCE:PATH[:ro]. Write it like data:data:ro.")
     real = os.path.realpath(cwd / os.path.expanduser(source))
     if not os.path.exists(real):

@@ -51,7 +51,7 @@ def plan_run(
     script: str, script_args: Sequence[str], options: RunOptions, voice: Voice
 ) -> Iterator[Plan]:
     """Check all that can be checked without a server, and say what will happen."""
-    cwd, home = Path.cwd(), Home.from_environment().root
+    cwd, home = paths.current_folder(), Home.from_environment().root
     if options.name is not None:
         check_name(options.name, "Run")
     checked.check_options(options, voice.warn)
@@ -61,6 +61,8 @@ def plan_run(
     sweep = plan_sweep(
         args, strategy=options.strategy, num_trials=options.num_trials, seed=options.seed
     )
+    for position, arg in enumerate(args, 1):
+        checked.check_encodable(arg, f"Argument {position}")
     mounts = [paths.parse_mount(text, cwd, home) for text in options.mount]
     scratch = paths.scratch_path(options, home)
     points = [*(mount.path for mount in mounts), *([scratch] if scratch else [])]
