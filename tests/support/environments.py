@@ -64,10 +64,13 @@ class Shell:
         self.log = []
         self.commands = 0
 
-    def run(self, argv, *, cwd, env):
+    def run(self, argv, *, cwd, env, copy):
         self.commands += 1
-        done = subprocess.run(argv, cwd=cwd, env=env, capture_output=True)
-        self.log += (done.stdout + done.stderr).decode(errors="replace").splitlines()
+        start = copy.stat().st_size
+        with open(copy, "ab") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            done = subprocess.run(argv, cwd=cwd, env=env, **streams)
+        self.log += copy.read_bytes()[start:].decode(errors="replace").splitlines()
         return done.returncode
 
     def say(self, line):

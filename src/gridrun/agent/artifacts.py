@@ -64,10 +64,9 @@ class Artifacts:
     def store(self, changes: Changes, *, at_rest: bool) -> str | None:
         """A new snapshot, or None if the last one, or none at all, is still right."""
         now = {path: signature(status) for path, status in changes.written.items()}
-        if now == self._stored and changes.deleted == self._deleted:
-            self.problems = [*self.problems, *changes.unreadable] if now else changes.unreadable
-            return None
         self.problems = list(changes.unreadable)
+        if now == self._stored and changes.deleted == self._deleted:
+            return None
         stored: dict[str, Signature | None] = {}
         self._next_manifest.unlink(missing_ok=True)
         with contextlib.ExitStack() as stack:

@@ -79,8 +79,8 @@ class Attempt:
             if key in self._spec.environment.variables and value is not None
         }
         env = experiment_variables(env, briefing, self._assignment, self._launch.placement)
-        if self._spec.scratch_path:
-            env["GRID_SCRATCH"] = bench.relocated(str(workspace.start / self._spec.scratch_path))
+        if scratch := self._spec.scratch_path:
+            env["GRID_SCRATCH"] = os.path.normpath(workspace.start / bench.relocated(scratch))
         args = [bench.relocated(arg) for arg in self._assignment.args]
         return workspace, command_line(self._spec.script, args, prepared.python), env
 
@@ -168,7 +168,9 @@ class Attempt:
         kept = self._bench.kept / self._assignment.experiment_name
         for path in changes.above:
             source = os.path.normpath(workspace.root / path)
-            target = kept / os.path.relpath(source, workspace.top).removeprefix("_/")
+            parts = path.split("/")
+            up = parts.count("..")
+            target = kept.joinpath(f"{up}-up" if up > 1 else "", *parts[up:])
             target.parent.mkdir(parents=True, exist_ok=True)
             os.replace(source, target)
         seen = [os.path.relpath(workspace.root / path, workspace.start) for path in changes.above]

@@ -10,6 +10,7 @@ from gridrun.agent.workspace import Changes, Workspace
 from gridrun.snapshots.depot import Depot
 from gridrun.snapshots.reader import Snapshot
 from gridrun.snapshots.restore import Restorer
+from gridrun.spec.errors import GridError
 from gridrun.spec.host import remove_tree
 from gridrun.spec.protocol import Briefing
 from gridrun.spec.run import Mount
@@ -17,7 +18,7 @@ from gridrun.spec.run import Mount
 
 class Bench:
     def __init__(self, folder: Path, kept: Path, cache: Path) -> None:
-        self.folder = folder
+        self.folder = folder.resolve()
         self.kept = kept  # for files that must outlast the agent, until the Run is deleted
         self.supervisor = Supervised()
         self.prepared: Prepared | None = None
@@ -40,6 +41,8 @@ class Bench:
         def restore_code(destination: Path) -> None:
             Restorer(self._snapshot(briefing, depot), destination, fresh=True).restore_all()
 
+        if not self.supervisor.is_alive:
+            self._replace_supervisor()
         self.prepared = self.prepared or prepare_environment(
             spec.environment,
             build_start=spec.actions.build_start,
@@ -60,18 +63,13 @@ class Bench:
         changes, self.last_changes = self.last_changes, None
         if spec.scratch_path:
             self.scratch.mkdir(exist_ok=True)
+            self.scratch.chmod(0o700)
             for path in self.scratch.iterdir():
                 remove_tree(path)
-        if (
-            self._workspace
-            and changes
-            and self.supervisor.is_alive
-            and self._workspace.undo(changes)
-        ):
+        if self._workspace and changes and self._workspace.undo(changes):
             return self._workspace
-        if self._has_mounts or not self.supervisor.is_alive:
-            self.supervisor.close()
-            self.supervisor, self._has_mounts = Supervised(), False
+        if self._has_mounts:
+            self._replace_supervisor()
         self._workspace = Workspace(
             self.folder / "work", spec.code, self._snapshot(briefing, depot)
         )
@@ -86,10 +84,10 @@ class Bench:
 
     def relocated(self, arg: str) -> str:
         """An argument with the real path in place of one that could not be mounted."""
-        key, equals, value = ("", "", arg) if arg.startswith("/") else arg.partition("=")
         for path in sorted(self._moved, key=len, reverse=True):
-            if value == path or value.startswith(path + "/"):
-                return key + equals + self._moved[path] + value.removeprefix(path)
+            for key, equals, value in (("", "", arg), arg.partition("=")):
+                if value == path or value.startswith(path + "/"):
+                    return key + equals + self._moved[path] + value.removeprefix(path)
         return arg
 
     def close(self) -> None:
@@ -97,13 +95,18 @@ class Bench:
         remove_tree(self.folder / "work")
         remove_tree(self.scratch)
 
+    def _replace_supervisor(self) -> None:
+        """Its mounts go with it, so the working folder must be filled anew."""
+        self.supervisor.close()
+        self.supervisor, self._has_mounts, self.last_changes = Supervised(), False, None
+
     def _snapshot(self, briefing: Briefing, depot: Depot) -> Snapshot:
         if self._code is None:
             self._code = Snapshot.fetch(depot, briefing.spec.code.snapshot, self.folder / "code")
         return self._code
 
     def _mount(self, workspace: Workspace, mounts: Sequence[Mount]) -> None:
-        targets = {Path(os.path.normpath(workspace.start / mount.path)): mount for mount in mounts}
+        targets = {_target_of(mount, workspace): mount for mount in mounts}
         inside = [target for target in sorted(targets) if target.is_relative_to(workspace.top)]
         for target in inside:
             workspace.reserve(target, is_folder=os.path.isdir(targets[target].source))
@@ -117,7 +120,12 @@ class Bench:
             f"changed to {source}."
             for path, source in self._moved.items()
         ]
-        for target in reversed(inside):  # inner ones first, or they would be made in a source
+        for target in inside:
+            if outer := next((targets[path] for path in target.parents if path in inside), None):
+                raise GridError(
+                    f"{targets[target].path} cannot be mounted inside {outer.path} here "
+                    f"({why_not}); give each a path of its own"
+                )
             remove_tree(target)
             target.symlink_to(targets[target].source)
             if targets[target].read_only:
@@ -125,3 +133,11 @@ class Bench:
                     f"{targets[target].path} is a link to its source, and so is not read-only "
                     f"({why_not})."
                 )
+
+
+def _target_of(mount: Mount, workspace: Workspace) -> Path:
+    """A link in the code may lead out of the working folder, where nothing may be removed."""
+    target = Path(os.path.normpath(workspace.start / mount.path))
+    if not target.is_relative_to(workspace.top):
+        return target
+    return Path(os.path.realpath(target.parent), target.name)

@@ -48,27 +48,30 @@ class Commands:
         env: Mapping[str, str],
         log: Spool,
         *,
-        is_build: bool = False,
+        build_copy: Path | None = None,
         is_farewell: bool = False,
     ) -> Exit:
         """Raises Ended if it was stopped, and OSError if it cannot start.
 
-        A farewell command runs even after a stop, for as long as the grace period.
+        `build_copy` makes it a step of a build, whose output goes to that file too.
+        A farewell command starts even after a stop, and is then killed when the grace period ends.
         """
         if not is_farewell:
             self.check_not_stopped()
+        is_build = build_copy is not None
         job = Job(
             argv=argv,
             cwd=str(cwd),
             env={**env, "PWD": str(cwd), PLACEMENT_VARIABLE: self._placement},
-            log=str(log.path),
+            logs=[str(path) for path in (log.path, build_copy) if path],
             placement=self._placement,
             umask=self._spec.umask,
             secrets=self._secrets,
             terminal=not is_build and needs_terminal(argv),
         )
         look_at_memory = self._memory_guard(None if is_build else self._spec.needs.memory)
-        spared_until = time.monotonic() + (self._spec.grace if is_farewell else 0)
+        is_after_stop = is_farewell and self._stop is not None
+        spared_until = time.monotonic() + (self._spec.grace if is_after_stop else 0)
         obeyed: tuple[State, str, float] | None = None
 
         def watch() -> float | None:
@@ -76,13 +79,15 @@ class Commands:
             look_at_memory()
             if self._stop is not None and time.monotonic() >= spared_until:
                 obeyed = self._stop
-            return None if obeyed is None else 0 if is_farewell else obeyed[2]
+            return None if obeyed is None else 0 if is_after_stop else obeyed[2]
 
         ended = self._bench.supervisor.run(job, watch)
         if obeyed is None:
             return ended
         state, reason, grace = obeyed
-        if ended.outlived_grace and grace:
+        if is_after_stop:
+            log.say(f"Killed the action after {format_duration(self._spec.grace)} of grace.")
+        elif ended.outlived_grace and grace:
             reason += f", and killed after {format_duration(grace)} of grace"
         raise Ended(state, reason, ended.code)
 
@@ -109,8 +114,8 @@ class BuildCommands:
         self._bench = bench
         self._log = log
 
-    def run(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> int:
-        ended = self._commands.run(argv, cwd, env, self._log, is_build=True)
+    def run(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], copy: Path) -> int:
+        ended = self._commands.run(argv, cwd, env, self._log, build_copy=copy)
         self._bench.supervisor.sweep(0)
         return ended.code
 

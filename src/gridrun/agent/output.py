@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import select
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +18,7 @@ class Masker:
     def __init__(self, secrets: Sequence[bytes]) -> None:
         long_enough = (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
         self._secrets = sorted(long_enough, key=len, reverse=True)
+        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
@@ -24,22 +26,31 @@ class Masker:
         if not self._secrets:
             return data
         data = self._held + data
-        for secret in self._secrets:
-            data = data.replace(secret, _MASK)
-        safe = min(_where_it_may_start(secret, data) for secret in self._secrets)
-        self._held = data[safe:]
-        return data[:safe]
+        parts, done, undecided = [], 0, self._undecided(data, 0)
+        # Looking for plain bytes is many times faster than the pattern.
+        for match in self._pattern.finditer(data) if any(s in data for s in self._secrets) else ():
+            if match.start() >= undecided:  # it may be the start of a longer secret
+                break
+            parts += [data[done : match.start()], _MASK]
+            done = match.end()
+            if done > undecided:
+                undecided = self._undecided(data, done)
+        self._held = data[undecided:]
+        return b"".join([*parts, data[done:undecided]])
 
     def flush(self) -> bytes:
         held, self._held = self._held, b""
-        return held
+        return held and self._pattern.sub(_MASK, held)
+
+    def _undecided(self, data: bytes, start: int) -> int:
+        return min(_where_it_may_start(secret, data, start) for secret in self._secrets)
 
 
 class Output:
     """A pipe, or a terminal for programs that would keep their output back from a pipe."""
 
-    def __init__(self, log: str, *, secrets: Sequence[str], terminal: bool) -> None:
-        self._log = os.open(log, os.O_WRONLY | os.O_APPEND)
+    def __init__(self, logs: Sequence[str], *, secrets: Sequence[str], terminal: bool) -> None:
+        self._logs = [os.open(log, os.O_WRONLY | os.O_APPEND) for log in logs]
         self._masker = Masker([os.fsencode(secret) for secret in secrets])
         self._reading, self._writing = _terminal() if terminal else os.pipe()
 
@@ -77,14 +88,16 @@ class Output:
         return not close
 
     def _write(self, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # a full disk loses log lines, not the training
-            while data:
-                data = data[os.write(self._log, data) :]
+        for log in self._logs:
+            rest = data
+            with contextlib.suppress(OSError):  # a full disk loses log lines, not the training
+                while rest:
+                    rest = rest[os.write(log, rest) :]
 
     def _close(self) -> None:
         self._write(self._masker.flush())
-        os.close(self._reading)
-        os.close(self._log)
+        for descriptor in (self._reading, *self._logs):
+            os.close(descriptor)
 
 
 def _terminal() -> tuple[int, int]:
@@ -100,8 +113,8 @@ def _terminal() -> tuple[int, int]:
     return reading, writing
 
 
-def _where_it_may_start(secret: bytes, data: bytes) -> int:
-    start = max(0, len(data) - len(secret) + 1)
+def _where_it_may_start(secret: bytes, data: bytes, start: int) -> int:
+    start = max(start, len(data) - len(secret) + 1)
     while (start := data.find(secret[:1], start)) >= 0:
         if secret.startswith(data[start:]):
             return start

@@ -1,8 +1,9 @@
-"""All processes below the supervisor. psutil is imported only when some must be ended."""
+"""All processes below this one. psutil is imported only when some must be ended."""
 
 import contextlib
 import os
 import sys
+import time
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def ask_to_end(placement: str, asked: set[int]) -> None:
         with contextlib.suppress(psutil.Error):
             if process.pid not in asked:
                 asked.add(process.pid)
-                if os.path.basename(process.exe()) in _SHELLS:
+                if _is_shell(process):
                     leaders += process.children()
                 process.terminate()
 
@@ -58,6 +59,23 @@ def kill_all(placement: str) -> bool:
             pass
         killed = True
     return killed
+
+
+def kill_orphans(placement: str) -> None:
+    """Kill all that a dead supervisor left to this process, and wait until it is gone."""
+    while kill_all(placement):
+        time.sleep(0.02)
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def _is_shell(process: "psutil.Process") -> bool:
+    import psutil
+
+    with contextlib.suppress(psutil.AccessDenied):  # ssh-agent and the like hide their program
+        return os.path.basename(process.exe()) in _SHELLS
+    return False
 
 
 def _got_away(placement: str) -> "list[psutil.Process]":

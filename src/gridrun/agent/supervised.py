@@ -6,11 +6,11 @@ import select
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gridrun.agent import process_tree
 from gridrun.spec.errors import GridError
 from gridrun.spec.wire import encode
 
@@ -22,7 +22,7 @@ class Job:
     argv: Sequence[str]
     cwd: str
     env: dict[str, str]
-    log: str
+    logs: Sequence[str]
     placement: str
     umask: int
     secrets: Sequence[str] = ()
@@ -49,6 +49,8 @@ class Supervised:
                 stdin=theirs.fileno(),
                 start_new_session=True,
             )
+        # If it is killed, its tree comes here, even a process that cleared its environment.
+        process_tree.adopt_orphans()
         self.pid = self._process.pid
         self._placement = ""
         self._has_leftovers = False
@@ -105,11 +107,8 @@ class Supervised:
                     ordered_grace = grace
                     self._socket.sendall(encode({"stop": grace}) + b"\n")
         except ConnectionError:
-            from gridrun.spec.strays import kill_strays
-
             self._process.wait()
             self._has_leftovers = False
-            while self._placement and kill_strays(self._placement):
-                time.sleep(0.02)
+            process_tree.kill_orphans(self._placement)
             raise GridError("the process that supervised it was killed") from None
         return dict(json.loads(received))

@@ -81,7 +81,7 @@ class Supervisor:
         try:
             os.chdir(job["cwd"])
             os.umask(job["umask"])
-            output = Output(job["log"], secrets=job["secrets"], terminal=job["terminal"])
+            output = Output(job["logs"], secrets=job["secrets"], terminal=job["terminal"])
             self._outputs.append(output)
             with output.writing_end() as descriptor:
                 self._main = _spawn(job["argv"], job["env"], descriptor)

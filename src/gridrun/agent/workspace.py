@@ -24,6 +24,7 @@ class Changes:
     deleted: set[str] = field(default_factory=set)
     above: list[str] = field(default_factory=list)  # new files and links
     unreadable: list[str] = field(default_factory=list)
+    byte_code: list[str] = field(default_factory=list)  # Python's, which is nobody's artifact
     spoiled: bool = False  # so that only filling it anew makes it right
 
 
@@ -43,9 +44,10 @@ class Workspace:
         self.start = self.root / code.start_folder
         self._snapshot = snapshot
         self._prefix = f"{self.root.relative_to(top)}/"
+        self._mount_points: list[Path] = []
         # These three go by paths under `top`.
         self._baseline: dict[str, Signature] = {}
-        self._mounted: set[str] = set()
+        self._mounted: dict[str, Signature] = {}
         self._ours: set[str] = set()  # what the snapshot cannot put back
 
     def fill(self, built_files: Path | None) -> None:
@@ -55,22 +57,26 @@ class Workspace:
             self._overlay(built_files, "")
 
     def reserve(self, path: Path, *, is_folder: bool) -> None:
-        """Make a mount point, which is never looked into."""
+        """Make a mount point, which is never looked into. No link may lie above it."""
         remove_tree(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         if is_folder:
             path.mkdir()
         else:
             path.touch()
-        self._mounted.add(str(path.relative_to(self.top)))
+        self._mount_points.append(path)
 
     def mark_clean(self) -> None:
-        self._baseline = {path: signature(status) for path, status in self._scan([], False)}
+        self._mounted = {
+            str(path.relative_to(self.top)): signature(path.lstat()) for path in self._mount_points
+        }
+        scanned = self._scan(Changes(), False)
+        self._baseline = {path: signature(status) for path, status in scanned}
 
     def changes(self, *, at_rest: bool) -> Changes:
         """`at_rest` says that nothing runs, so a folder that a script closed may be opened."""
         changes, baseline, seen = Changes(), self._baseline, 0
-        present = dict(self._scan(changes.unreadable, at_rest))
+        present = dict(self._scan(changes, at_rest))
         for path, status in present.items():
             known = baseline.get(path)
             seen += known is not None
@@ -78,7 +84,7 @@ class Workspace:
                 continue
             if path.startswith(self._prefix):
                 changes.written[path.removeprefix(self._prefix)] = status
-                changes.spoiled |= path in self._ours
+                changes.spoiled |= path in self._ours or path in self._mounted
             else:
                 changes.spoiled = True
                 if not stat.S_ISDIR(status.st_mode):
@@ -94,11 +100,18 @@ class Workspace:
     def undo(self, changes: Changes) -> bool:
         """Put the folder back as it was when clean. False if it must be filled anew instead."""
         known = {path for path in changes.written if self._prefix + path in self._baseline}
-        wanted = sorted(known | changes.deleted)
+        touched = known | changes.deleted
+        wanted = sorted(touched.union(*map(self._closed_folders_above, touched)))
         entries = [e for path in wanted if (e := self._snapshot.manifest.get(os.fsencode(path)))]
         if changes.spoiled or len(entries) < len(wanted):
             return False
         try:
+            # Byte code is trusted by its source's size and whole seconds, so only that of the
+            # snapshot's own text may stay for the next Experiment.
+            for path in changes.byte_code:
+                source = _source_of(path)
+                if source in touched or self._prefix + source not in self._baseline:
+                    remove_tree(self.root / path)
             for path in sorted(changes.written):
                 was = self._baseline.get(self._prefix + path, (0,))[0]
                 if not (stat.S_ISDIR(was) and stat.S_ISDIR(changes.written[path].st_mode)):
@@ -110,6 +123,12 @@ class Workspace:
         except OSError:
             return False
         return True
+
+    def _closed_folders_above(self, path: str) -> Iterator[str]:
+        """Restoring `path` opens these, so they need their modes back."""
+        while path := os.path.dirname(path):
+            if self._baseline.get(self._prefix + path, (stat.S_IRWXU,))[0] & 0o700 != 0o700:
+                yield path
 
     def _overlay(self, source: Path, folder: str) -> None:
         for entry in list(os.scandir(source / folder)):
@@ -125,7 +144,7 @@ class Workspace:
                 shutil.copy2(entry.path, target, follow_symlinks=False)
                 self._ours.add(self._prefix + path)
 
-    def _scan(self, unreadable: list[str], may_open: bool) -> Iterator[tuple[str, os.stat_result]]:
+    def _scan(self, noted: Changes, may_open: bool) -> Iterator[tuple[str, os.stat_result]]:
         folders = [""]
         while folders:
             folder = folders.pop()
@@ -134,19 +153,28 @@ class Workspace:
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
-                unreadable.append(f"{folder.removeprefix(self._prefix)} ({error.strerror})")
+                noted.unreadable.append(f"{folder.removeprefix(self._prefix)} ({error.strerror})")
                 continue
-            # Python's byte code is kept for the next Experiment, and is nobody's artifact.
             is_cache = folder.endswith("/__pycache__/")
             for name, status in listed:
                 path = folder + name
-                if path in self._mounted or (is_cache and ".pyc" in name):
+                # Where a link stands in for a mount, a script can put its own files in its place.
+                if path in self._mounted and self._mounted[path] == signature(status):
+                    continue
+                if is_cache and ".pyc" in name:
+                    if path.startswith(self._prefix):
+                        noted.byte_code.append(path.removeprefix(self._prefix))
                     continue
                 if stat.S_ISDIR(status.st_mode):
                     folders.append(path + "/")
                     if name == "__pycache__":
                         continue
                 yield path, status
+
+
+def _source_of(byte_code: str) -> str:
+    folder, _, name = byte_code.rpartition("__pycache__/")
+    return f"{folder}{name.partition('.')[0]}.py"
 
 
 def _list(folder: str, may_open: bool) -> list[tuple[str, os.stat_result]]:

@@ -10,8 +10,6 @@ from gridrun.agent.environment.shell import BuildFailed, BuildShell
 MAX_REPLAYED_BYTES = 256 * 1024
 _MAX_REASON = 400
 
-# The command's PATH is the user's, which need not have tee on it.
-_TEE = '"$@" 2>&1 </dev/null | command -p tee -a "$0"; exit "${PIPESTATUS[0]}"'
 _UV_ERROR = r"error:|  \u00d7"
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -33,7 +31,7 @@ class Steps:
         self.say(f"==> {what}")
         start = self._log.stat().st_size
         try:
-            status = self._shell.run([bash(), "-c", _TEE, str(self._log), *argv], cwd=cwd, env=env)
+            status = self._shell.run(argv, cwd=cwd, env=env, copy=self._log)
         except OSError as error:
             raise BuildFailed(f"{_clipped(what)} could not start: {error}") from error
         if status:

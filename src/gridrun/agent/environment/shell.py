@@ -14,8 +14,11 @@ class BuildFailed(GridError):
 class BuildShell(Protocol):
     """`run` and `pause` raise the agent's own exception when the Experiment is stopped."""
 
-    def run(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> int:
-        """Run a command with its output in the build log. Raise OSError if it cannot start."""
+    def run(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], copy: Path) -> int:
+        """Run a command, and add its output, less secrets, to the build log and to `copy`.
+
+        Raise OSError if it cannot start.
+        """
 
     def say(self, line: str) -> None:
         """Add a line to the build log."""
