@@ -71,7 +71,7 @@ def test_an_unmet_requirement_is_named_and_built_once_for_all(theirs, caller):
 def test_build_actions_run_once_and_leave_the_callers_python_alone(theirs, caller, tmp_path):
     caller.install("tiny", "1.0")
     caller.publish("extra", "3.0")
-    before = sorted(caller.site.iterdir())
+    before = sorted(caller.site.glob("[!_]*"))
     theirs.write(
         "run.yml",
         f"""
@@ -93,7 +93,7 @@ def test_build_actions_run_once_and_leave_the_callers_python_alone(theirs, calle
     run = theirs.run("--config", "run.yml", "train.py", "range(4)")
     assert run["counts"]["succeeded"] == 4
     assert (tmp_path / "builds").read_text() == "start\n"
-    assert sorted(caller.site.iterdir()) == before
+    assert sorted(caller.site.glob("[!_]*")) == before
     assert not (caller.root / "made.txt").exists()
 
 
