@@ -5,9 +5,10 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
+from gridrun.agent.background import beside
 from gridrun.agent.workspace import Changes, Signature, Workspace, signature
 from gridrun.snapshots.depot import Depot
 from gridrun.snapshots.entries import Entry, Found, Kind, Place
@@ -34,12 +35,10 @@ class Artifacts:
         self._stored: dict[str, Signature | None] = {}
         self._deleted: set[str] = set()
 
-    @contextlib.contextmanager
-    def syncing(self, announce: Callable[[str], None]) -> Iterator[None]:
+    def syncing(self, announce: Callable[[str], None]) -> contextlib.AbstractContextManager[None]:
         """Store changes now and then, in a thread, while the block runs."""
-        over = threading.Event()
 
-        def repeat() -> None:
+        def repeat(over: threading.Event) -> None:
             pause = _FIRST_SYNC_SECONDS
             while not over.wait(pause):
                 started = time.monotonic()
@@ -53,13 +52,7 @@ class Artifacts:
                 took = time.monotonic() - started
                 pause = max(min(2 * pause, _SYNC_SECONDS), _PAUSE_FACTOR * took)
 
-        thread = threading.Thread(target=repeat, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            over.set()
-            thread.join()
+        return beside(repeat)
 
     def store(self, changes: Changes, *, at_rest: bool) -> str | None:
         """A new snapshot, or None if the last one, or none at all, is still right."""

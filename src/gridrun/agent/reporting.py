@@ -5,9 +5,10 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
+from gridrun.agent.background import beside
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
 from gridrun.spec.errors import GridError, Superseded, Unavailable, Unreachable
@@ -29,16 +30,18 @@ class Spool:
         self.stream = stream
         self.path = folder / f"{stream}.log"
         self.sent = 0
+        self._start = 0  # where this Placement's log begins in the file
         self._file = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
 
     @property
     def size(self) -> int:
-        return os.fstat(self._file).st_size
+        return os.fstat(self._file).st_size - self._start
 
     def clear(self) -> None:
-        if self.size:
+        self.sent, self._start = 0, self._start + self.size
+        if self._start > MIB:  # not each time, as it goes through the file system's journal
             os.ftruncate(self._file, 0)
-        self.sent = 0
+            self._start = 0
 
     def say(self, line: str) -> None:
         gap = b"" if self.read(max(0, self.size - 1), 1) in (b"", b"\n") else b"\n"
@@ -52,7 +55,7 @@ class Spool:
         return self.read(max(since, self.size - _TAIL_SIZE), _TAIL_SIZE)
 
     def read(self, offset: int, size: int) -> bytes:
-        return os.pread(self._file, size, offset)
+        return os.pread(self._file, size, self._start + offset)
 
 
 class ServerLink:
@@ -76,12 +79,12 @@ class ServerLink:
     def add_sync(self, snapshot: str) -> None:
         self._http.call("PUT", route(_AGENT + "/syncs/{}", snapshot))
 
-    @contextlib.contextmanager
-    def reporting(self, heartbeat: float, on_stop: Callable[[bool], None]) -> Iterator[None]:
+    def reporting(
+        self, heartbeat: float, on_stop: Callable[[bool], None]
+    ) -> contextlib.AbstractContextManager[None]:
         """Send logs and heartbeats from a thread. `on_stop` learns whether nobody listens."""
-        over = threading.Event()
 
-        def repeat() -> None:
+        def repeat(over: threading.Event) -> None:
             beat_at, behind = time.monotonic(), False
             while not over.wait(0 if behind else _LOG_SECONDS):
                 behind = False
@@ -95,13 +98,7 @@ class ServerLink:
                     if isinstance(error, Superseded) or not self._folder.exists():
                         on_stop(True)
 
-        thread = threading.Thread(target=repeat, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            over.set()
-            thread.join()
+        return beside(repeat)
 
     def finish(self, report: Report) -> None:
         try:
