@@ -1,12 +1,13 @@
 """An Experiment's working folder: filled from the code snapshot, compared with it, and put back."""
 
-import contextlib
+import operator
 import os
 import shutil
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from gridrun.snapshots.reader import Snapshot
 from gridrun.snapshots.restore import Restorer
@@ -14,6 +15,16 @@ from gridrun.spec.host import remove_tree
 from gridrun.spec.run import PRIVATE_PARENTS, Code
 
 Signature = tuple[int, ...]
+
+_FILE_SIGNATURE = operator.attrgetter("st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
+
+
+class _Listing(NamedTuple):
+    """A folder as one value, so that an untouched one is passed over by a single comparison."""
+
+    names: list[str]
+    signatures: list[Signature]
+    folders: list[str]
 
 
 @dataclass
@@ -32,7 +43,7 @@ def signature(status: os.stat_result) -> Signature:
     """Differs after any write. A script can set a file's mtime, but not its ctime."""
     if stat.S_ISDIR(status.st_mode):
         return (status.st_mode,)
-    return (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    return _FILE_SIGNATURE(status)
 
 
 class Workspace:
@@ -45,7 +56,9 @@ class Workspace:
         self._snapshot = snapshot
         self._prefix = f"{self.root.relative_to(top)}/"
         self._mount_points: list[Path] = []
-        # These three go by paths under `top`.
+        # All of these go by paths under `top`.
+        self._names: dict[str, set[str]] = {}  # what each folder holds when clean
+        self._untouched: dict[str, _Listing] = {}
         self._baseline: dict[str, Signature] = {}
         self._mounted: dict[str, Signature] = {}
         self._ours: set[str] = set()  # what the snapshot cannot put back
@@ -70,31 +83,36 @@ class Workspace:
         self._mounted = {
             str(path.relative_to(self.top)): signature(path.lstat()) for path in self._mount_points
         }
-        scanned = self._scan(Changes(), False)
-        self._baseline = {path: signature(status) for path, status in scanned}
+        self._baseline, self._names, self._untouched = {}, {}, {}
+        for folder, _, present in self._scan(Changes(), False):
+            self._names[folder] = set(present)
+            self._baseline.update((path, signature(status)) for path, status in present.items())
 
     def changes(self, *, at_rest: bool) -> Changes:
         """`at_rest` says that nothing runs, so a folder that a script closed may be opened."""
-        changes, baseline, seen = Changes(), self._baseline, 0
-        present = dict(self._scan(changes, at_rest))
-        for path, status in present.items():
-            known = baseline.get(path)
-            seen += known is not None
-            if known == signature(status):
-                continue
-            if path.startswith(self._prefix):
-                changes.written[path.removeprefix(self._prefix)] = status
-                changes.spoiled |= path in self._ours or path in self._mounted
-            else:
-                changes.spoiled = True
-                if not stat.S_ISDIR(status.st_mode):
-                    changes.above.append(os.path.relpath(self.top / path, self.root))
-        for path in baseline.keys() - present.keys() if seen < len(baseline) else ():
+        changes, gone = Changes(), set[str]()
+        for folder, listing, present in self._scan(changes, at_rest):
+            missing = self._names.get(folder, set()) - present.keys()
+            differing = [p for p, now in present.items() if self._baseline.get(p) != signature(now)]
+            if not (missing or differing or folder.endswith("/__pycache__/")):
+                self._untouched[folder] = listing
+            gone |= missing
+            for path in (*missing, *(p for p in differing if not stat.S_ISDIR(present[p].st_mode))):
+                gone.update(self._all_under(path))
+            for path in differing:
+                if path.startswith(self._prefix):
+                    changes.written[path.removeprefix(self._prefix)] = present[path]
+                    changes.spoiled |= path in self._ours or path in self._mounted
+                else:
+                    changes.spoiled = True
+                    if not stat.S_ISDIR(present[path].st_mode):
+                        changes.above.append(os.path.relpath(self.top / path, self.root))
+        for path in gone:
             if path.startswith(self._prefix):
                 changes.deleted.add(path.removeprefix(self._prefix))
             changes.spoiled |= path in self._ours or not path.startswith(self._prefix)
         changes.spoiled |= not all(os.path.lexists(self.top / path) for path in self._mounted)
-        changes.spoiled |= bool(changes.unreadable)
+        changes.spoiled |= bool(changes.unreadable) or not self.top.exists()
         return changes
 
     def undo(self, changes: Changes) -> bool:
@@ -144,32 +162,46 @@ class Workspace:
                 shutil.copy2(entry.path, target, follow_symlinks=False)
                 self._ours.add(self._prefix + path)
 
-    def _scan(self, noted: Changes, may_open: bool) -> Iterator[tuple[str, os.stat_result]]:
+    def _all_under(self, folder: str) -> Iterator[str]:
+        for path in self._names.get(folder + "/", ()):
+            yield path
+            yield from self._all_under(path)
+
+    def _scan(
+        self, noted: Changes, may_open: bool
+    ) -> Iterator[tuple[str, _Listing, dict[str, os.stat_result]]]:
+        """Each folder that may have changed, with what it holds by path."""
         folders = [""]
         while folders:
             folder = folders.pop()
             try:
-                listed = _list(f"{self.top}/{folder}", may_open)
+                names, statuses = _list(f"{self.top}/{folder}", may_open)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
                 noted.unreadable.append(f"{folder.removeprefix(self._prefix)} ({error.strerror})")
                 continue
-            is_cache = folder.endswith("/__pycache__/")
-            for name, status in listed:
+            listing = _Listing(names, list(map(_FILE_SIGNATURE, statuses)), [])
+            if (clean := self._untouched.get(folder)) and clean[:2] == listing[:2]:
+                folders += clean.folders
+                continue
+            present = {}
+            for name, status in zip(names, statuses, strict=True):
                 path = folder + name
                 # Where a link stands in for a mount, a script can put its own files in its place.
                 if path in self._mounted and self._mounted[path] == signature(status):
                     continue
-                if is_cache and ".pyc" in name:
+                if ".pyc" in name and folder.endswith("/__pycache__/"):
                     if path.startswith(self._prefix):
                         noted.byte_code.append(path.removeprefix(self._prefix))
                     continue
                 if stat.S_ISDIR(status.st_mode):
-                    folders.append(path + "/")
+                    listing.folders.append(path + "/")
                     if name == "__pycache__":
                         continue
-                yield path, status
+                present[path] = status
+            folders += listing.folders
+            yield folder, listing, present
 
 
 def _source_of(byte_code: str) -> str:
@@ -177,15 +209,18 @@ def _source_of(byte_code: str) -> str:
     return f"{folder}{name.partition('.')[0]}.py"
 
 
-def _list(folder: str, may_open: bool) -> list[tuple[str, os.stat_result]]:
+def _list(folder: str, may_open: bool) -> tuple[list[str], list[os.stat_result]]:
     if may_open and not os.access(folder, os.R_OK | os.X_OK):
         os.chmod(folder, 0o700)
-    listed = []
+    names, statuses = [], []
     descriptor = os.open(folder.rstrip("/"), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         for name in os.listdir(descriptor):
-            with contextlib.suppress(FileNotFoundError):
-                listed.append((name, os.lstat(name, dir_fd=descriptor)))
+            try:
+                statuses.append(os.lstat(name, dir_fd=descriptor))
+            except FileNotFoundError:
+                continue
+            names.append(name)
     finally:
         os.close(descriptor)
-    return listed
+    return names, statuses
