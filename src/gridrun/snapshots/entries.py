@@ -36,6 +36,7 @@ class Place(enum.IntEnum):
     INLINE = 0  # in `data`; also every entry that has no bytes
     PACKED = 1  # one piece, at `pack` and `offset`
     CHUNKED = 2  # the pieces that `data` lists
+    OUTSIDE = 3  # the object of this path in the manifest's `source`; `data` is its ETag, no hash
 
 
 class Piece(NamedTuple):

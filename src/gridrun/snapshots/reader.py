@@ -1,8 +1,9 @@
 """Reads files out of a snapshot, checking every byte against its hash."""
 
 import contextlib
+import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -11,11 +12,13 @@ from blake3 import blake3
 from gridrun.snapshots.depot import Depot
 from gridrun.snapshots.entries import Entry, Place
 from gridrun.snapshots.manifest import Manifest
-from gridrun.spec.errors import Damaged
+from gridrun.spec.errors import Damaged, GridError
+from gridrun.snapshots.packs import MAX_PACK_SIZE
 from gridrun.spec.units import MIB, count
 
 # Reading this much that nobody wants is cheaper than another request.
 _MAX_GAP = MIB
+_OUTSIDE_BLOCK = 4 * MIB
 _MAX_GROUP = 2048
 _NAMED_FILES = 10
 
@@ -32,15 +35,50 @@ class DamagedFiles(Damaged):
 
 
 class Snapshot:
-    def __init__(self, depot: Depot, snapshot_id: str, manifest: Manifest) -> None:
+    """Safe to read from several threads. `variables` hold the credentials for outside objects."""
+
+    def __init__(
+        self,
+        depot: Depot,
+        snapshot_id: str,
+        manifest: Manifest,
+        variables: Mapping[str, str] = os.environ,
+    ) -> None:
         self.id = snapshot_id
         self.manifest = manifest
         self._depot = depot
+        self._outside = None
+        if source := manifest.meta("source"):
+            from gridrun.snapshots.outside import OutsideObjects
+
+            self._outside = OutsideObjects(source, variables)
 
     @classmethod
     def fetch(cls, depot: Depot, snapshot_id: str, manifest: Path) -> Self:
         depot.fetch_manifest(snapshot_id, manifest)
         return cls(depot, snapshot_id, Manifest(manifest))
+
+    @property
+    def is_outside(self) -> bool:
+        return self._outside is not None
+
+    def read_pack(self, pack: int, offset: int = 0, size: int = MAX_PACK_SIZE) -> bytes:
+        """Unchecked bytes, which are fewer at the pack's end and none if it is lost."""
+        try:
+            return self._depot.read(self.id, pack, offset, size)
+        except Damaged:
+            return b""
+
+    def suspect(self, pack: int) -> None:
+        """Call when bytes of this pack are wrong, so that no later upload relies on it."""
+        with contextlib.suppress(GridError):
+            self._depot.check(self.id, pack)
+
+    def read_outside(self, entry: Entry, offset: int, size: int) -> bytes:
+        """A part of an outside object. Raises Damaged, naming it, if it changed or vanished."""
+        if self._outside is None:
+            raise Damaged(f"The manifest does not say where {entry.name!r} lies.")
+        return self._outside.read(entry, offset, size)
 
     @classmethod
     @contextlib.contextmanager
@@ -58,17 +96,25 @@ class Snapshot:
         start, span = first.offset or 0, memoryview(b"")
         if first.place == Place.PACKED:
             size = (last.offset or 0) + last.size - start
-            with contextlib.suppress(Damaged):
-                span = memoryview(self._depot.read(self.id, first.pack or 0, start, size))
+            span = memoryview(self.read_pack(first.pack or 0, start, size))
+        is_sound = True
         for entry in group:
             if entry.offset is None:
                 data: bytes | memoryview = entry.data or b""
             else:
                 data = span[entry.offset - start : entry.offset - start + entry.size]
-            yield entry, data if blake3(data).digest() == entry.hash else None
+            is_whole = blake3(data).digest() == entry.hash
+            if is_sound and not is_whole and entry.pack is not None:
+                is_sound = False
+                self.suspect(entry.pack)
+            yield entry, data if is_whole else None
 
     def read_file(self, entry: Entry) -> Iterator[bytes | memoryview]:
         """The bytes of any one file, a block at a time."""
+        if entry.place == Place.OUTSIDE:
+            for offset in range(0, entry.size or 1, _OUTSIDE_BLOCK):
+                yield self.read_outside(entry, offset, min(_OUTSIDE_BLOCK, entry.size - offset))
+            return
         if entry.place != Place.CHUNKED:
             ((_, data),) = self.read_group([entry])
             if data is None:
@@ -77,11 +123,9 @@ class Snapshot:
             return
         whole = blake3()
         for piece in entry.pieces():
-            try:
-                chunk = self._depot.read(self.id, piece.pack, piece.offset, piece.size)
-            except Damaged:
-                chunk = b""
+            chunk = self.read_pack(piece.pack, piece.offset, piece.size)
             if blake3(chunk).digest() != piece.hash:
+                self.suspect(piece.pack)
                 raise DamagedFiles([entry.name])
             whole.update(chunk)
             yield chunk
