@@ -1,0 +1,97 @@
+"""The object store, as a bucket. An object is whole and durable once a write returns."""
+
+import contextlib
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from gridrun.snapshots.buckets import Bucket
+from gridrun.spec.errors import Damaged, GridError, Unavailable
+from gridrun.spec.host import remove_tree
+from gridrun.spec.units import MIB
+
+_BLOCK = 4 * MIB
+
+
+class BucketStore:
+    """Raises Damaged for a missing object, and Unavailable for every other fault.
+
+    `drafts` is a local folder of the store's own, which it empties.
+    """
+
+    def __init__(self, bucket: Bucket, drafts: Path) -> None:
+        self._bucket = bucket
+        self._drafts = drafts
+        remove_tree(drafts)
+        drafts.mkdir(parents=True)
+
+    def check(self) -> None:
+        """Write, read and delete an object. Raises the bucket's own error, such as Forbidden."""
+        key, content = f"probes/{secrets.token_hex(8)}", secrets.token_bytes(16)
+        self._bucket.put(key, content)
+        try:
+            if self._bucket.read(key, 0, len(content)) != content:
+                raise Damaged(f"{self.location(key)} came back changed. Use another bucket.")
+        finally:
+            self._bucket.delete(key)
+
+    def location(self, key: str) -> str:
+        return self._bucket.address.url_of(key)
+
+    @contextlib.contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty file to fill and give to `put_draft`. It is removed otherwise."""
+        with self._local_faults():
+            descriptor, name = tempfile.mkstemp(dir=self._drafts)
+            os.close(descriptor)
+            try:
+                yield Path(name)
+            finally:
+                Path(name).unlink(missing_ok=True)
+
+    def put(self, key: str, data: bytes | bytearray) -> None:
+        with _bucket_faults():
+            self._bucket.put(key, bytes(data))
+
+    def put_draft(self, key: str, draft: Path) -> None:
+        with self._local_faults(), _bucket_faults():
+            self._bucket.put(key, draft)
+            draft.unlink()
+
+    def read(self, key: str, offset: int, size: int) -> bytes:
+        with _bucket_faults():
+            return self._bucket.read(key, offset, size)
+
+    def stream(self, key: str) -> Iterator[bytes]:
+        offset = 0
+        while block := self.read(key, offset, _BLOCK):
+            offset += len(block)
+            yield block
+            if len(block) < _BLOCK:
+                return
+
+    def delete(self, key: str) -> None:
+        with _bucket_faults():
+            self._bucket.delete(key)
+
+    @contextlib.contextmanager
+    def _local_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Unavailable(
+                f"Cannot write a draft in {self._drafts}: {error.strerror}. Free some space there."
+            ) from error
+
+
+@contextlib.contextmanager
+def _bucket_faults() -> Iterator[None]:
+    """A client would take the bucket's Forbidden or NotFound for the server's word on itself."""
+    try:
+        yield
+    except (Damaged, Unavailable):
+        raise
+    except GridError as error:
+        raise Unavailable(f"The server cannot use its store. {error}") from error
