@@ -13,6 +13,7 @@ MS_PRIVATE = 0x40000
 MS_SLAVE = 0x80000
 
 _MS_RDONLY = 0x1
+_MS_NOSUID_NODEV = 0x6
 _MS_NOSUID_NODEV_NOEXEC = 0xE  # statvfs reports these with the same bits.
 _MS_REMOUNT = 0x20
 _MS_BIND = 0x1000
@@ -45,6 +46,11 @@ def unshare(flags: int) -> None:
 def mount(path: str, flags: int) -> None:
     """Change the flags or the propagation of the mount at `path`."""
     _call("mount", None, path, None, flags, None)
+
+
+def mount_read_only(kind: str, path: str, options: str) -> None:
+    """Mount a new file system of this kind at `path`."""
+    _call("mount", "gridrun", path, kind, _MS_RDONLY | _MS_NOSUID_NODEV, options)
 
 
 def remount_read_only(path: str) -> None:

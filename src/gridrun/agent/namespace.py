@@ -11,9 +11,10 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from gridrun.agent import fuse_mount
 from gridrun.agent import mount_calls as calls
 
 # Each entry of a shadowed folder costs a mount.
@@ -51,29 +52,31 @@ def why_unavailable() -> str | None:
         return "only Linux has mount namespaces"
     if os.geteuid() in _known_to_work:
         return None
-    calls.libc()  # The child of a threaded process must not load libraries.
-    reader, writer = os.pipe()
-    with open(reader, "rb") as report:
-        try:
-            child = os.fork()
-            if child == 0:
-                try:
-                    os.write(writer, _rehearse().encode(errors="replace"))
-                finally:
-                    os._exit(0)
-        finally:
-            os.close(writer)
-        # One read, not to the end: another thread's fork may hold the pipe open.
-        outcome = report.read1().decode()
-    with contextlib.suppress(ChildProcessError):
-        os.waitpid(child, 0)
-    if outcome == "ok":
-        _known_to_work.add(os.geteuid())
-        return None
-    return _explain_refusal(outcome or "the process that tried was killed")
+    probe = Bind(os.devnull, "/.gridrun-probe", read_only=True)
+    if (failure := _rehearse(lambda: _enter([probe]))) is not None:
+        return _explain_refusal(failure)
+    _known_to_work.add(os.geteuid())
+    return None
 
 
-def enter(binds: Sequence[Bind]) -> None:
+def why_no_lazy_mounts() -> str | None:
+    """What keeps `enter` from making lazy mounts here, or None. Tries one in a child process."""
+
+    def mount_one() -> None:
+        _leave_host()
+        fuse_mount.connect("/dev")
+
+    if (reason := why_unavailable() or fuse_mount.why_no_device()) is not None:
+        return reason
+    failure = _rehearse(mount_one)
+    return failure and f"the system refuses a FUSE mount ({failure})"
+
+
+def enter(
+    binds: Sequence[Bind],
+    lazy: Sequence[str] = (),
+    hand_over: Callable[[int], None] = lambda _: None,
+) -> None:
     """Move this single-threaded process into a mount namespace that has `binds` in place.
 
     Every source is what the host has at that path, whatever the other binds cover. Mounts that the
@@ -83,22 +86,41 @@ def enter(binds: Sequence[Bind]) -> None:
     the caller can write to. Any other ancestor, and always `/`, is shadowed instead: replaced, in
     this namespace only, by a read-only folder that has the same entries and the target.
 
+    Each folder of `lazy` first gets a FUSE mount, which binds see in their sources. `hand_over` is
+    given each descriptor in turn, and must send a copy to another process, which serves it.
+
     After NoNamespaces the process is as it was. After OSError it may have some of the binds.
     """
     # There is no way back from a user namespace, and AppArmor refuses only once inside one.
-    if (reason := why_unavailable()) is not None:
+    if (reason := why_no_lazy_mounts() if lazy else why_unavailable()) is not None:
         raise NoNamespaces(reason)
     for bind in binds:
-        _check(bind)
-    _enter(binds)
+        _check(bind, lazy)
+    _enter(binds, lazy, hand_over)
 
 
-def _rehearse() -> str:
-    try:
-        _enter([Bind(os.devnull, "/.gridrun-probe", read_only=True)])
-    except OSError as error:
-        return error.strerror or str(error)
-    return "ok"
+def _rehearse(action: Callable[[], None]) -> str | None:
+    """How `action` fails in a child process, or None."""
+    calls.libc()  # The child of a threaded process must not load libraries.
+    reader, writer = os.pipe()
+    with open(reader, "rb") as report:
+        try:
+            child = os.fork()
+            if child == 0:
+                try:
+                    action()
+                    os.write(writer, b"ok")
+                except OSError as error:
+                    os.write(writer, (error.strerror or str(error)).encode(errors="replace"))
+                finally:
+                    os._exit(0)
+        finally:
+            os.close(writer)
+        # One read, not to the end: another thread's fork may hold the pipe open.
+        outcome = report.read1().decode()
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(child, 0)
+    return None if outcome == "ok" else outcome or "the process that tried was killed"
 
 
 def _explain_refusal(failure: str) -> str:
@@ -116,10 +138,12 @@ def _explain_refusal(failure: str) -> str:
     )
 
 
-def _check(bind: Bind) -> None:
+def _check(bind: Bind, lazy: Sequence[str]) -> None:
     with _blamed_on(bind):
         if not all(os.path.isabs(path) and "\0" not in path for path in (bind.source, bind.target)):
             raise OSError(errno.EINVAL, "both must be absolute paths")
+        if any(bind.source.startswith(folder + "/") for folder in lazy):
+            return
         try:
             os.stat(bind.source)
         except FileNotFoundError:
@@ -135,13 +159,18 @@ def _blamed_on(bind: Bind) -> Iterator[None]:
         raise OSError(error.errno, message) from None
 
 
-def _enter(binds: Sequence[Bind]) -> None:
+def _enter(
+    binds: Sequence[Bind],
+    lazy: Sequence[str] = (),
+    hand_over: Callable[[int], None] = lambda _: None,
+) -> None:
     try:
         folder = os.getcwd()
     except OSError:
         folder = "/"
-    _unshare()
-    calls.mount("/", calls.MS_REC | calls.MS_SLAVE)
+    _leave_host()
+    for point in lazy:
+        fuse_mount.mount(point, hand_over)
     with contextlib.ExitStack() as opened:
         # Copy every source before the first mount can cover one.
         pending = []
@@ -159,6 +188,11 @@ def _enter(binds: Sequence[Bind]) -> None:
     if os.geteuid() != 0:
         # exec would drop them, but a forked script would keep them.
         calls.drop_capabilities()
+
+
+def _leave_host() -> None:
+    _unshare()
+    calls.mount("/", calls.MS_REC | calls.MS_SLAVE)
 
 
 def _unshare() -> None:

@@ -1,12 +1,13 @@
 """The agent's end of the supervisor."""
 
+import array
 import json
 import os
 import select
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,9 +60,29 @@ class Supervised:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def mount(self, binds: Sequence[tuple[str, str, bool]]) -> str | None:
-        """Give all later jobs these mounts. Returns why not, on a machine that cannot."""
-        answer = self._ask({"mount": binds})
+    def mount(
+        self,
+        binds: Sequence[tuple[str, str, bool]],
+        lazy: Mapping[str, Callable[[int], None]] = {},
+    ) -> str | None:
+        """Give all later jobs these mounts. Returns why not, on a machine that cannot.
+
+        `lazy` maps an empty folder, in which binds have their sources, to a function that starts
+        to serve a FUSE descriptor. It owns the descriptor unless it raises.
+        """
+        servers = iter(lazy.values())
+        failures: list[Exception] = []
+
+        def serve(device: int) -> None:
+            try:
+                next(servers)(device)
+            except Exception as error:
+                os.close(device)  # which ends the supervisor's wait for the file system
+                failures.append(error)
+
+        answer = self._ask({"mount": binds, "lazy": list(lazy)}, on_descriptor=serve)
+        if failures:
+            raise failures[0]
         if "failed" in answer:
             raise GridError(answer["failed"])
         return answer.get("unavailable")
@@ -93,16 +114,17 @@ class Supervised:
         self._process.wait()
 
     def _ask(
-        self, order: object, watch: Callable[[], float | None] = lambda: None
+        self,
+        order: object,
+        watch: Callable[[], float | None] = lambda: None,
+        on_descriptor: Callable[[int], None] = os.close,
     ) -> dict[str, Any]:
         received, ordered_grace = b"", None
         try:
             self._socket.sendall(encode(order) + b"\n")
             while not received.endswith(b"\n"):
                 if select.select([self._socket], [], [], _WATCH_SECONDS)[0]:
-                    if not (data := self._socket.recv(1 << 16)):
-                        raise ConnectionResetError
-                    received += data
+                    received += self._receive(on_descriptor)
                 elif (grace := watch()) is not None and grace != ordered_grace:
                     ordered_grace = grace
                     self._socket.sendall(encode({"stop": grace}) + b"\n")
@@ -112,3 +134,14 @@ class Supervised:
             process_tree.kill_orphans(self._placement)
             raise GridError("the process that supervised it was killed") from None
         return dict(json.loads(received))
+
+    def _receive(self, on_descriptor: Callable[[int], None]) -> bytes:
+        # A child that inherited a FUSE descriptor would keep a dead mount hanging, and
+        # socket.recv_fds drops this flag.
+        flags = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+        data, attached, _, _ = self._socket.recvmsg(1 << 16, socket.CMSG_SPACE(4), flags)
+        if not data:
+            raise ConnectionResetError
+        for _, _, descriptors in attached:
+            on_descriptor(array.array("i", descriptors)[0])
+        return data.lstrip(b"\n") if attached else data

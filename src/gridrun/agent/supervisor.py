@@ -1,7 +1,8 @@
 """The process that an Experiment's commands run under. It owns their mounts and their whole tree.
 
 It takes orders as JSON lines on its standard input, which is a socket, and answers on it. When
-that closes, the agent has died or is done, and everything below is killed.
+that closes, the agent has died or is done, and everything below is killed. The descriptor of each
+lazy mount goes to the agent on an empty line, in the order asked, before the answer.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import select
 import signal
 import socket
 import time
+from collections.abc import Callable
 from typing import Any
 
 from gridrun.agent import process_tree
@@ -73,8 +75,8 @@ class Supervisor:
                 case {"sweep": grace}:
                     self._answer = {}
                     self._end_tree(min(grace, _LEFTOVER_SECONDS))
-                case {"mount": binds}:
-                    self._send(_mount(binds))
+                case {"mount": binds, "lazy": lazy}:
+                    self._send(_mount(binds, lazy, self._hand_over))
 
     def _start(self, job: dict[str, Any]) -> None:
         self._placement = job["placement"]
@@ -123,6 +125,9 @@ class Supervisor:
             if pid == self._main and self._answer is not None:
                 self._main, self._answer["status"] = None, os.waitstatus_to_exitcode(status)
 
+    def _hand_over(self, device: int) -> None:
+        socket.send_fds(self._agent, [b"\n"], [device])
+
     def _send(self, answer: dict[str, object]) -> None:
         with contextlib.suppress(ConnectionError):
             self._agent.sendall(json.dumps(answer).encode() + b"\n")
@@ -159,11 +164,13 @@ def _spawn(argv: list[str], env: dict[str, str], output: int) -> int:
     return spawn("/bin/sh", ["sh", program, *argv[1:]])  # as a shell does without a #! line
 
 
-def _mount(binds: list[list[Any]]) -> dict[str, object]:
+def _mount(
+    binds: list[list[Any]], lazy: list[str], hand_over: Callable[[int], None]
+) -> dict[str, object]:
     from gridrun.agent import namespace
 
     try:
-        namespace.enter([namespace.Bind(*bind) for bind in binds])
+        namespace.enter([namespace.Bind(*bind) for bind in binds], lazy, hand_over)
     except namespace.NoNamespaces as error:
         return {"unavailable": str(error)}
     except OSError as error:
