@@ -59,6 +59,8 @@ def zip_members(file: IO[bytes], allowance: Allowance) -> Iterator[Member]:
     for listing in _directory(file.fileno()):
         path, head = listing.path, (listing.mode, listing.mtime_ns)
         if stat.S_ISDIR(listing.mode):
+            if listing.crc:
+                raise ValueError("its directory lists a folder that has content")
             yield Member(path, Kind.FOLDER, *head)
         elif stat.S_ISLNK(listing.mode):
             target = b"".join(_blocks(file, listing)) if listing.size <= MAX_PATH else b""

@@ -74,18 +74,19 @@ def members(
         tree = Tree(index, allowance, on_skip)
 
         def reporting(blocks: Iterator[bytes], name: bytes) -> Iterator[bytes]:
-            with_name = f" at '{one_line(os.fsdecode(name), 200)}'"
-            while block := _next_or_damaged(blocks, with_name):
+            while block := _next_or_damaged(blocks, name):
                 on_progress(file.tell())
                 yield block
 
         listed = read(file, allowance)
         try:
-            while member := _next_or_damaged(listed, ""):
+            while member := _next_or_damaged(listed, b""):
                 blocks = reporting(member.blocks, member.path)
                 yield from tree.add(member._replace(blocks=blocks))
                 for _ in blocks:  # content that was not wanted must still match its checksum
                     pass
+                if not member.size:
+                    on_progress(file.tell())
             yield from tree.links()
         except sqlite3.OperationalError as error:
             raise GridError(
@@ -95,10 +96,11 @@ def members(
         on_progress(size)
 
 
-def _next_or_damaged(items: Iterator[_T], where: str) -> _T | None:
+def _next_or_damaged(items: Iterator[_T], name: bytes) -> _T | None:
     try:
         return next(items, None)
     except _FAULTS as error:
+        where = f" at '{one_line(os.fsdecode(name), 200)}'" if name else ""
         why = "it is cut short" if isinstance(error, EOFError) else one_line(str(error), 200)
         raise Damaged(
             f"The archive is damaged{where}: {why}. Check the file at its source."

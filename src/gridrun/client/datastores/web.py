@@ -214,7 +214,10 @@ def _filename(headers: Message, asked: str, answered: str) -> str:
 
 
 def _offered_name(headers: Message) -> str:
-    parameters = headers.get_params([], header="Content-Disposition")
+    try:
+        parameters = headers.get_params([], header="Content-Disposition")
+    except (TypeError, ValueError):  # what `email` makes of a malformed continuation
+        return ""
     names = [value for key, value in parameters if key == "filename"]
     for name in names:
         if isinstance(name, tuple):  # `filename*`, which names its encoding and comes first
