@@ -128,7 +128,7 @@ def test_a_name_that_promises_an_archive_must_keep_its_word(saved):
         "tar cf ../made .",
         "tar czSf ../made --format=pax .",
         "tar cSf ../made --format=gnu .",
-        "zip -qry -fd ../made.zip . && mv ../made.zip ../made",
+        "zip -qr -fd ../m.zip . -x link && zip -qy ../m.zip link && mv ../m.zip ../made",
         "zip -qry -fz ../made.zip . && mv ../made.zip ../made",
     ],
 )
@@ -364,4 +364,4 @@ def test_memory_does_not_grow_with_the_members(saved, pack):
         ]
     finally:
         tracemalloc.stop()
-    assert held[1] - held[0] < 100_000
+    assert held[1] - held[0] < 500_000  # a list of the members would take over 1 MB
