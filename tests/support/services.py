@@ -69,7 +69,7 @@ class _Service:
     def __init__(self, port):
         self.port = port
         self.host = f"127.0.0.1:{port}"
-        self._names = (f"bucket-{number}" for number in itertools.count(1))
+        self._names = (f"bucket{number}" for number in itertools.count(1))
 
     def open(self, url):
         return Bucket(locate(url, self.variables), self.variables)

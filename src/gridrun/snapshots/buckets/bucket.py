@@ -193,7 +193,7 @@ class Bucket:
         try:
             found, data = self._patiently(fetch)
         except Failure as failure:
-            if failure.status == 404:
+            if failure.no_object or (etag and failure.status == 404):
                 raise Damaged(f"{self._shown(key)} is missing from its bucket.") from None
             raise self._explained(failure) from None
         if etag and found != etag.strip('"'):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -142,4 +143,7 @@ def _secret(origin: str, **values: str) -> Credentials:
     # obstore panics on a value that no HTTP header can carry.
     if not all(value.isascii() and value.isprintable() for value in values.values()):
         raise ConfigError(f"There is a line break or a non-ASCII character in {origin}. Remove it.")
+    key = values.get("access_key", "")
+    if len(key) % 4 or not re.fullmatch(r"[A-Za-z0-9+/]*={0,2}", key):
+        raise ConfigError(f"Cannot use {origin}: it is not base64. Copy the whole key again.")
     return Credentials("secret", origin, values)

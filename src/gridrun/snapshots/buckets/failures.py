@@ -65,7 +65,7 @@ def as_failures() -> Iterator[None]:
         yield
     except (BaseError, FileNotFoundError) as error:
         text = str(error)
-        if name := re.match(r'[^"]*Path "(.*?)" contained (?:empty|illegal)', text, re.S):
+        if name := re.match(r'[^"]*Path "(.*?)"(?: contained|: Encountered)', text, re.S):
             raise Refused(
                 f"The bucket has an object named {name[1]!r}, which cannot be read. "
                 "Rename it, or choose a prefix without it."
