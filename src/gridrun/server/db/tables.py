@@ -193,3 +193,46 @@ events = sa.Table(
     sa.Index(None, "run_id", "id"),
     sqlite_autoincrement=True,
 )
+
+settings = sa.Table(
+    "settings",
+    metadata,
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, nullable=False),
+)
+
+# A row outlives its last version, so that no number is used twice.
+datastores = sa.Table(
+    "datastores",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _key("team_id", "teams.id"),
+    _key("owner_id", "users.id"),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("last_version", sa.Integer, nullable=False),
+    sa.Column("sync_origin", sa.Text),
+    sa.Column("sync_due_at", sa.Double, index=True),
+    sa.Column("sync_problem", sa.Text),
+    sa.UniqueConstraint("owner_id", "name"),
+)
+
+datastore_versions = sa.Table(
+    "datastore_versions",
+    metadata,
+    _key("snapshot_id", "snapshots.id", cascade=True, primary_key=True),
+    _key("datastore_id", "datastores.id"),
+    sa.Column("version", sa.Integer),  # none while it is incomplete
+    sa.Column("upload_key", sa.Text, nullable=False),
+    sa.Column("origin", sa.Text, nullable=False),
+    sa.Column("digest", sa.Text),
+    sa.Column("skipped", sa.JSON(none_as_null=True)),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.UniqueConstraint("datastore_id", "version"),
+)
+
+run_datastores = sa.Table(
+    "run_datastores",
+    metadata,
+    _key("run_id", "runs.id", cascade=True, primary_key=True),
+    _key("snapshot_id", "datastore_versions.snapshot_id", cascade=True, primary_key=True, index=True),
+)

@@ -1,0 +1,86 @@
+"""The Datastores that a Run names, and where it finds each."""
+
+import dataclasses
+import posixpath
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gridrun.client.api import Client
+from gridrun.spec.datastores import (
+    DATASTORES_FOLDER,
+    THROUGHPUTS,
+    Attachment,
+    named_in,
+    parse_reference,
+)
+from gridrun.spec.errors import InvalidInput, NotFound
+from gridrun.spec.options import RunOptions
+from gridrun.spec.sweeps import SweepPlan
+
+MAX_DATASTORES = 32
+
+
+@dataclass(frozen=True)
+class Wanted:
+    by_option: tuple[str, ...]
+    in_arguments: tuple[str, ...]
+    mount_dir: str | None
+
+
+def wanted_datastores(options: RunOptions, args: Sequence[str], sweep: SweepPlan, mount_dir: str | None) -> Wanted:
+    by_option = list(options.datastore)
+    if options.datastore_name:
+        version = "" if options.datastore_version is None else f":{options.datastore_version}"
+        by_option.append(options.datastore_name + version)
+    elif options.datastore_version is not None:
+        raise InvalidInput("--datastore_version needs --datastore_name. Give both, or --datastore NAME:VERSION.")
+    in_arguments: dict[str, None] = {}
+    for point in sweep.points() if any("grid:" in arg for arg in args) else ():
+        in_arguments |= dict.fromkeys(name for arg in point.args if (name := named_in(arg)) is not None)
+    if len({*by_option, *in_arguments}) > MAX_DATASTORES:
+        raise InvalidInput(f"A Run can attach at most {MAX_DATASTORES} Datastores. Split the sweep.")
+    for text in by_option:
+        parse_reference(text)
+    for text in in_arguments:
+        try:
+            parse_reference(text)
+        except InvalidInput as error:
+            raise InvalidInput(f"{error} {_literally(text)}") from error
+    return Wanted(tuple(by_option), tuple(in_arguments), mount_dir)
+
+
+def pin(client: Client, wanted: Wanted) -> list[Attachment]:
+    """Each version once, as it is now."""
+    pinned: dict[str, Attachment] = {}
+    for text in dict.fromkeys((*wanted.by_option, *wanted.in_arguments)):
+        try:
+            version = client.datastore(text)
+        except NotFound as error:
+            if text in wanted.by_option or ":" in text:
+                raise
+            raise NotFound(f"{error} {_literally(text)}") from error
+        one = pinned.get(version["snapshot"]) or Attachment(
+            owner=version["owner"],
+            name=version["name"],
+            version=version["version"] or 0,
+            snapshot=version["snapshot"],
+            path="",
+            lazy=version["hpd"] and not version["hpd_preload"],
+            lazy_capacity=version["hpd_capacity"],
+            lazy_readers=THROUGHPUTS[version["hpd_throughput"]],
+        )
+        pinned[one.snapshot] = dataclasses.replace(one, spellings=(*one.spellings, text))
+    if wanted.mount_dir and len(pinned) == 1:
+        return [dataclasses.replace(one, path=wanted.mount_dir) for one in pinned.values()]
+    folder, names = wanted.mount_dir or DATASTORES_FOLDER, Counter(one.name for one in pinned.values())
+    return [
+        dataclasses.replace(
+            one, path=posixpath.join(folder, one.name if names[one.name] == 1 else f"{one.name}@{one.version}")
+        )
+        for one in pinned.values()
+    ]
+
+
+def _literally(text: str) -> str:
+    return f"To give the script the text grid:{text[:80]}, write grid::{text[:80]}."

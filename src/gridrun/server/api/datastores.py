@@ -1,0 +1,56 @@
+"""Routes for Datastores."""
+
+from fastapi import APIRouter, Request, Response
+
+from gridrun.server import datastores
+from gridrun.server.api.guard import Caller, Site, as_json, read_body
+from gridrun.spec.datastores import UploadEnd, UploadStart
+from gridrun.spec.wire import decode
+
+public = APIRouter(prefix="/api/v1")
+internal = APIRouter(prefix="/internal/v1", include_in_schema=False)
+
+
+@public.get("/datastores")
+async def list_versions(site: Site, user: Caller, team: bool = False, incomplete: bool = False) -> Response:
+    """Versions, by name and then oldest first."""
+    return await as_json(datastores.list_versions, site, user, whole_team=team, incomplete=incomplete)
+
+
+@public.get("/datastores/{reference}")
+async def get_version(site: Site, user: Caller, reference: str) -> Response:
+    """`NAME:VERSION`, or the newest version of `NAME`."""
+    return await as_json(datastores.get_version, site, user, reference)
+
+
+@public.delete("/datastores/{reference}")
+async def delete_version(site: Site, user: Caller, reference: str) -> Response:
+    """`NAME:VERSION`. Refused while an unfinished Run has it."""
+    return await as_json(datastores.delete_version, site, user, reference)
+
+
+@internal.post("/datastores/{name}/uploads")
+async def begin_upload(request: Request, site: Site, user: Caller, name: str) -> Response:
+    start = decode(await read_body(request), UploadStart)
+    return await as_json(datastores.begin_upload, site, user, name, start)
+
+
+@internal.put("/uploads/{snapshot}")
+async def end_upload(request: Request, site: Site, user: Caller, snapshot: str) -> Response:
+    end = decode(await read_body(request), UploadEnd)
+    return await as_json(datastores.end_upload, site, user, snapshot, end)
+
+
+@internal.delete("/uploads/{snapshot}")
+async def abandon_upload(site: Site, user: Caller, snapshot: str) -> Response:
+    return await as_json(datastores.abandon_upload, site, user, snapshot)
+
+
+@internal.delete("/datastores/{name}/sync")
+async def stop_following(site: Site, user: Caller, name: str) -> Response:
+    return await as_json(datastores.stop_following, site, user, name)
+
+
+@internal.post("/collect")
+async def collect(site: Site, user: Caller) -> Response:
+    return await as_json(site.collector.collect)

@@ -1,0 +1,187 @@
+"""Datastores and their versions. A version gets its number when it is whole, and not before."""
+
+import time
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from gridrun.server.db.database import Row
+from gridrun.server.db.tables import datastore_versions as versions
+from gridrun.server.db.tables import datastores, run_datastores, runs, snapshots, users
+from gridrun.server.installation import Installation, User
+from gridrun.server.snapshots import doom, own
+from gridrun.server.times import timestamp
+from gridrun.spec.datastores import SKIPPED_KEPT, Attachment, Origin, UploadEnd, UploadStart, parse_reference
+from gridrun.spec.errors import Conflict, InvalidInput, NotFound
+from gridrun.spec.names import check_name, new_id
+from gridrun.spec.views import DatastoreView, UploadBegun
+from gridrun.spec.wire import decode, to_json
+
+_VERSIONS = sa.select(
+    versions,
+    datastores.c.name,
+    datastores.c.owner_id,
+    datastores.c.sync_origin,
+    datastores.c.sync_problem,
+    users.c.name.label("owner"),
+    snapshots.c.files,
+    snapshots.c.bytes,
+    snapshots.c.new_bytes,
+).select_from(versions.join(datastores).join(users, users.c.id == datastores.c.owner_id).join(snapshots, snapshots.c.id == versions.c.snapshot_id))
+_IS_WHOLE = versions.c.version.is_not(None)
+
+
+def list_versions(site: Installation, user: User, *, whole_team: bool, incomplete: bool) -> list[DatastoreView]:
+    whose = datastores.c.team_id == user.team if whole_team else datastores.c.owner_id == user.id
+    query = _VERSIONS.where(whose, sa.true() if incomplete else _IS_WHOLE)
+    with site.db.read() as conn:
+        rows = conn.execute(query.order_by(datastores.c.name, versions.c.version.nulls_last()))
+        return [_view(row) for row in rows]
+
+
+def get_version(site: Installation, user: User, reference: str) -> DatastoreView:
+    with site.db.read() as conn:
+        return _view(_find(conn, user, reference))
+
+
+def begin_upload(site: Installation, user: User, name: str, start: UploadStart) -> UploadBegun:
+    """It takes over from an interrupted upload of the same source, with all that that stored."""
+    snapshot = new_id()
+    with site.db.write() as conn:
+        mine = (datastores.c.owner_id == user.id, datastores.c.name == check_name(name, "Datastore"))
+        if (datastore := conn.scalar(sa.select(datastores.c.id).where(*mine))) is None:
+            owned = {"team_id": user.team, "owner_id": user.id, "name": name, "last_version": 0}
+            conn.execute(datastores.insert(), {"id": (datastore := new_id()), **owned})
+        of_it = versions.c.datastore_id == datastore
+        unfinished = versions.delete().where(of_it, ~_IS_WHOLE, versions.c.upload_key == start.key)
+        earlier = conn.scalars(unfinished.returning(versions.c.snapshot_id)).all()
+        site.snapshots.open_after(conn, user.team, snapshot, earlier)
+        made = {"upload_key": start.key, "origin": to_json(start.origin), "created_at": time.time()}
+        conn.execute(versions.insert(), {"snapshot_id": snapshot, "datastore_id": datastore, **made})
+        newest = sa.select(versions.c.digest).where(of_it, _IS_WHOLE).order_by(versions.c.version.desc())
+        return {"snapshot": snapshot, "newest_digest": conn.scalar(newest.limit(1))}
+
+
+def end_upload(site: Installation, user: User, snapshot: str, end: UploadEnd) -> DatastoreView:
+    this = _VERSIONS.where(versions.c.snapshot_id == snapshot, datastores.c.owner_id == user.id)
+    with site.db.write(durable=True) as conn:
+        row = conn.execute(this).first()
+        if row is None or (end.is_sync and row.sync_origin is None):
+            raise Conflict("This upload was deleted, or another took over from it. Start it again.")
+        if row.version is None:
+            own(conn, user.team, snapshot)
+            changes: dict[str, object] = {"last_version": datastores.c.last_version + 1}
+            if (period := decode(row.origin, Origin).sync_seconds) and not end.is_sync:
+                site.variables.save(row.datastore_id, end.credentials)
+                changes |= {"sync_origin": row.origin, "sync_due_at": time.time() + period, "sync_problem": None}
+            counted = datastores.update().where(datastores.c.id == row.datastore_id).values(changes)
+            conn.execute(
+                versions.update()
+                .where(versions.c.snapshot_id == snapshot)
+                .values(
+                    version=conn.scalar(counted.returning(datastores.c.last_version)),
+                    digest=end.digest,
+                    skipped={"count": end.skipped_count, "first": end.skipped[:SKIPPED_KEPT]},
+                    created_at=time.time(),
+                )
+            )
+        made = _view(conn.execute(this).one())
+    site.collect_soon.set()
+    site.follow_soon.set()
+    return made
+
+
+def abandon_upload(site: Installation, user: User, snapshot: str) -> None:
+    this = versions.c.snapshot_id == snapshot
+    with site.db.write() as conn:
+        if conn.execute(_VERSIONS.where(this, ~_IS_WHOLE, datastores.c.owner_id == user.id)).first():
+            conn.execute(versions.delete().where(this))
+            doom(conn, [snapshot])
+    site.collector.collect()
+
+
+def delete_version(site: Installation, user: User, reference: str) -> None:
+    if parse_reference(reference).version is None:
+        raise InvalidInput(f"Say which version of {reference} to delete, as NAME:VERSION.")
+    with site.db.write(durable=True) as conn:
+        row = _find(conn, user, reference)
+        pinning = sa.select(runs.c.name, users.c.name).select_from(run_datastores.join(runs).join(users))
+        live = pinning.where(run_datastores.c.snapshot_id == row.snapshot_id, runs.c.outcome.is_(None))
+        if using := conn.execute(live.limit(10)).all():
+            names = ", ".join(f"the Run {run} of {owner}" for run, owner in using)
+            raise Conflict(
+                f"{row.name}:{row.version} is in use by {names}. Wait, or stop it with "
+                f"`grid stop run {using[0][0]}`."
+            )
+        conn.execute(versions.delete().where(versions.c.snapshot_id == row.snapshot_id))
+        doom(conn, [row.snapshot_id])
+        if not conn.execute(_VERSIONS.where(datastores.c.id == row.datastore_id, _IS_WHOLE)).first():
+            _stop_following(site, conn, row.datastore_id)
+    site.collector.collect()
+
+
+def stop_following(site: Installation, user: User, name: str) -> bool:
+    """False if the Datastore followed nothing."""
+    with site.db.write(durable=True) as conn:
+        row = _find(conn, user, name)
+        _stop_following(site, conn, row.datastore_id)
+    return row.sync_origin is not None
+
+
+def pin(conn: sa.Connection, user: User, run: str, attachments: Sequence[Attachment]) -> None:
+    for one in attachments:
+        whole = _VERSIONS.where(_IS_WHOLE, datastores.c.team_id == user.team)
+        if not conn.execute(whole.where(versions.c.snapshot_id == one.snapshot)).first():
+            raise NotFound(f"The Datastore {one} was deleted just now. Choose another version.")
+        conn.execute(run_datastores.insert(), {"run_id": run, "snapshot_id": one.snapshot})
+
+
+def _stop_following(site: Installation, conn: sa.Connection, datastore: str) -> None:
+    nothing = dict.fromkeys(("sync_origin", "sync_due_at", "sync_problem"))
+    conn.execute(datastores.update().where(datastores.c.id == datastore).values(nothing))
+    site.variables.delete(datastore)
+
+
+def _find(conn: sa.Connection, user: User, text: str) -> Row:
+    name, version, owner = parse_reference(text)
+    named = _VERSIONS.where(
+        datastores.c.team_id == user.team, users.c.name == (owner or user.name), datastores.c.name == name
+    )
+    newest = named.order_by(versions.c.version.desc().nulls_last()).limit(1)
+    if version is not None and (row := conn.execute(named.where(versions.c.version == version)).first()):
+        return row
+    row = conn.execute(newest).first()
+    if row is None:
+        raise NotFound(f"There is no Datastore named {name!r}. `grid datastore` lists them.")
+    if row.version is None:
+        raise NotFound(f"The upload of {name} is not complete. `grid datastore resume` finishes it.")
+    if version is not None:
+        raise NotFound(f"{name} has no version {version}. Its newest is {row.version}.")
+    return row
+
+
+def _view(row: Row) -> DatastoreView:
+    origin = decode(row.origin, Origin)
+    followed = row.sync_origin and decode(row.sync_origin, Origin)
+    skipped = row.skipped or {"count": 0, "first": []}
+    return {
+        "name": row.name,
+        "version": row.version,
+        "state": "incomplete" if row.version is None else "ready",
+        "files": row.files,
+        "bytes": row.bytes,
+        "new_bytes": row.new_bytes,
+        "owner": row.owner,
+        "created_at": timestamp(row.created_at),
+        "source": origin.source,
+        "no_copy": origin.no_copy,
+        "hpd": origin.hpd,
+        "hpd_preload": origin.hpd_preload,
+        "hpd_capacity": origin.hpd_capacity,
+        "hpd_throughput": origin.hpd_throughput,
+        "sync_seconds": followed.sync_seconds if followed else None,
+        "sync_problem": row.sync_problem,
+        "skipped": [{"path": path, "reason": why} for path, why in skipped["first"]],
+        "skipped_count": skipped["count"],
+        "snapshot": row.snapshot_id,
+    }
