@@ -219,3 +219,15 @@ def test_the_work_for_one_experiment_does_not_grow_with_the_queue_or_the_history
         stop(f"past-{number}")
     server.submit(5000, "long")
     assert 0 < database_steps_for_one() < 1.5 * few
+
+
+def test_a_deleted_runs_default_name_is_not_given_again(server):
+    site = server.site
+    first = runs.submit(site, site.owner, server.submission(1, name=None))
+    runs.stop_run(site, site.owner, first)
+    runs.delete_run(site, site.owner, first)
+    server.submit(1, name="run-2")
+    assert (first, runs.submit(site, site.owner, server.submission(1, name=None))) == (
+        "run-1",
+        "run-3",
+    )

@@ -1,7 +1,7 @@
 import pytest
 from blake3 import blake3
 
-from gridrun.server.snapshots import LEASE_SECONDS
+from gridrun.server.snapshots import LEASE_SECONDS, retire
 from gridrun.snapshots.entries import Entry, Kind, Place
 from gridrun.snapshots.packs import PackBuilder
 from gridrun.spec.errors import Conflict, Damaged, InvalidInput, NotFound
@@ -36,7 +36,7 @@ def test_teams_share_nothing(storage, tmp_path):
     source = make_tree(tmp_path / "source", {"a": b"secret"})
     snapshot = ours.store(source).id
     (piece,) = ours.find(new_id(), [blake3(b"secret").digest()])
-    assert not theirs.reuse(new_id(), snapshot)
+    assert theirs.lease(new_id(), [piece.pack]) == {piece.pack}
     with pytest.raises(NotFound):
         theirs.read(snapshot, piece.pack, 0, 6)
     with theirs.writer() as writer, pytest.raises(Damaged, match="not uploaded"):
@@ -101,3 +101,32 @@ def test_an_interrupted_collection_harms_no_later_upload(
     storage.collector.collect()
     depot.restore(again, tmp_path / "copy")
     assert (picture(tmp_path / "copy"), len(storage.objects())) == (picture(source), 2)
+
+
+@pytest.mark.parametrize("harm", ["lost", "altered"])
+def test_content_whose_pack_is_damaged_is_stored_anew(depot, storage, tmp_path, harm):
+    source = make_tree(tmp_path / "source", {"a": b"AAAA"})
+    first = depot.store(source).id
+    (pack,) = storage.objects("packs")
+    if harm == "lost":
+        pack.unlink()
+    else:
+        pack.write_bytes(pack.read_bytes().replace(b"AAAA", b"AAAB"))
+        with pytest.raises(Damaged):
+            depot.restore(first, tmp_path / "failed")
+    depot.restore(depot.store(source).id, tmp_path / "copy")
+    assert picture(tmp_path / "copy") == picture(source)
+
+
+def test_a_replaced_sync_stays_while_it_is_being_downloaded(depot, storage, tmp_path):
+    source = make_tree(tmp_path / "source", {"a": b"checkpoint"})
+    snapshot = depot.store(source).id
+    depot.fetch_manifest(snapshot, tmp_path / "manifest")
+    with storage.db.write() as conn:
+        retire(conn, [snapshot])
+    storage.collector.collect()
+    depot.restore(snapshot, tmp_path / "copy")
+    assert picture(tmp_path / "copy") == picture(source)
+    storage.now += 3600
+    storage.collector.collect()
+    assert storage.objects() == []

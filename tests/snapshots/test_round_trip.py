@@ -89,7 +89,9 @@ def test_a_file_that_changed_since_it_was_listed_is_stored_as_it_is_now(depot, t
     assert picture(tmp_path / "copy") == picture(source)
 
 
-def test_a_file_that_changes_during_every_read_is_refused(depot, tmp_path, monkeypatch):
+def test_a_file_that_changes_during_every_read_is_refused_unless_it_may_grow(
+    depot, tmp_path, monkeypatch
+):
     file = make_tree(tmp_path / "source", {"log": b"x"}) / "log"
     read = writing._read
 
@@ -101,3 +103,8 @@ def test_a_file_that_changes_during_every_read_is_refused(depot, tmp_path, monke
     monkeypatch.setattr(writing, "_read", read_while_it_grows)
     with depot.writer() as writer, pytest.raises(writing.FileChanged, match="'log'"):
         writer.add(Found(b"log", file.lstat()), os.fsencode(file))
+    size = file.stat().st_size
+    with depot.writer() as writer:
+        writer.add(Found(b"log", file.lstat()), os.fsencode(file), may_grow=True)
+        depot.restore(writer.finish(), tmp_path / "copy")
+    assert (tmp_path / "copy/log").read_bytes() == b"x" * size

@@ -199,7 +199,7 @@ def test_failures_with_another_cause_get_no_advice(log):
 def test_a_failures_path_is_read_from_the_start_folder():
     log = "FileNotFoundError: [Errno 2] No such file or directory: '../data/x'"
     assert mounts(failure(log, start_folder="src")) == ["../data:../data:ro"]
-    assert failure(log) is None
+    assert failure(log).startswith("../data is outside the snapshot.")
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -25,7 +25,7 @@ class Storage:
         self.db = Database(folder / "grid.db")
         self.store = store or FolderStore(folder / "store")
         self.snapshots = Snapshots(self.db, self.store, lambda: self.now)
-        self.collector = Collector(self.db, self.store, lambda: self.now)
+        self.collector = Collector(self.db, self.store, self.snapshots.being_read, lambda: self.now)
 
     def new_team(self):
         team = new_id()
@@ -45,8 +45,11 @@ class TeamDepot:
     def find(self, snapshot, hashes):
         return [Piece(*piece) for piece in self._snapshots.find(self.team, snapshot, hashes)]
 
-    def reuse(self, snapshot, earlier):
-        return self._snapshots.reuse(self.team, snapshot, earlier)
+    def lease(self, snapshot, packs):
+        return set(self._snapshots.lease(self.team, snapshot, list(packs)))
+
+    def check(self, snapshot, pack):
+        self._snapshots.check(self.team, snapshot, pack)
 
     def put_pack(self, snapshot, pack, data):
         self._snapshots.put_pack(self.team, snapshot, pack, data)

@@ -34,6 +34,7 @@ class Artifacts:
         self._last: str | None = None
         self._stored: dict[str, Signature | None] = {}
         self._deleted: set[str] = set()
+        self._once_whole: set[str] = set()
 
     def syncing(self, announce: Callable[[str], None]) -> contextlib.AbstractContextManager[None]:
         """Store changes now and then, in a thread, while the block runs."""
@@ -67,8 +68,10 @@ class Artifacts:
                 SnapshotWriter(self._depot, self._next_manifest, base=self._code)
             )
             last = None
-            if self._last is not None and self._depot.reuse(writer.id, self._last):
+            if self._last is not None:
                 last = stack.enter_context(Manifest(self._last_manifest))
+                if self._depot.lease(writer.id, last.packs()):
+                    last = None
             for path, status in sorted(changes.written.items()):
                 before = last.get(os.fsencode(path)) if last else None
                 if before and before.place != Place.INLINE and self._stored.get(path) == now[path]:
@@ -76,7 +79,11 @@ class Artifacts:
                     stored[path] = now[path]
                     continue
                 settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
-                added = self._add(writer, path, status, at_rest)
+                # The start of a growing log beats nothing, but never replaces a whole checkpoint.
+                may_grow = not at_rest and path not in self._once_whole
+                added = self._add(writer, path, status, at_rest=at_rest, may_grow=may_grow)
+                if added and _is_still(self._workspace.root / path, now[path]):
+                    self._once_whole.add(path)
                 stored[path] = now[path] if added and settled else None
                 if not added and before:
                     writer.add_entry(before)
@@ -88,7 +95,13 @@ class Artifacts:
         return self._last
 
     def _add(
-        self, writer: SnapshotWriter, path: str, status: os.stat_result, at_rest: bool
+        self,
+        writer: SnapshotWriter,
+        path: str,
+        status: os.stat_result,
+        *,
+        at_rest: bool,
+        may_grow: bool,
     ) -> bool:
         source = self._workspace.root / path
         if stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
@@ -97,7 +110,9 @@ class Artifacts:
             target = self._link_target(source) if stat.S_ISLNK(status.st_mode) else None
             if at_rest and stat.S_ISREG(status.st_mode) and not status.st_mode & stat.S_IRUSR:
                 source.chmod(status.st_mode | stat.S_IRUSR)
-            writer.add(Found(os.fsencode(path), status, target), os.fsencode(source))
+            writer.add(
+                Found(os.fsencode(path), status, target), os.fsencode(source), may_grow=may_grow
+            )
         except FileChanged:
             self.problems.append(f"{path} (it kept changing)")
         except FileNotFoundError:
@@ -114,3 +129,10 @@ class Artifacts:
         if Path(target).is_relative_to(self._workspace.root):
             target = os.path.relpath(target, link.parent)
         return os.fsencode(target)
+
+
+def _is_still(path: Path, listed: Signature) -> bool:
+    try:
+        return signature(path.lstat()) == listed
+    except OSError:
+        return False

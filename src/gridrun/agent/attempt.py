@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 
 from gridrun.agent.artifacts import Artifacts
@@ -14,9 +15,10 @@ from gridrun.agent.workspace import Changes, Workspace
 from gridrun.spec.errors import GridError, Superseded
 from gridrun.spec.protocol import Assignment, Briefing, Built, Launch, Outcome, Report
 from gridrun.spec.states import State
-from gridrun.spec.units import count
+from gridrun.spec.units import MIB, count
 
 _NAMED_FILES = 5
+_NEARLY_FULL = 4 * MIB
 
 
 class Attempt:
@@ -144,6 +146,8 @@ class Attempt:
             start_folder=code.start_folder,
             working_root=str(workspace.root),
         )
+        if shutil.disk_usage(self._bench.folder).free < _NEARLY_FULL:
+            advice = "The disk of GRID_HOME is full, so the log may lack its end."
         return f"{reason.rstrip('.')}. {advice}" if advice else reason
 
     def _store(self, workspace: Workspace, stored: Artifacts) -> str | None:
@@ -182,7 +186,6 @@ class Attempt:
 
     def _keep_whole(self, workspace: Workspace) -> str:
         kept = self._bench.kept / f"unstored-{self._launch.placement}"
-        kept.parent.mkdir(parents=True, exist_ok=True)
         workspace.top.rename(kept)
         return f"The working folder is kept in {kept / workspace.root.relative_to(workspace.top)}."
 

@@ -20,6 +20,7 @@ class Bench:
     def __init__(self, folder: Path, kept: Path, cache: Path) -> None:
         self.folder = folder.resolve()
         self.kept = kept  # for files that must outlast the agent, until the Run is deleted
+        kept.mkdir(parents=True, exist_ok=True)  # now, since a full disk would refuse it then
         self.supervisor = Supervised()
         self.prepared: Prepared | None = None
         self.build_output = b""  # its end, for the build log of each later Experiment

@@ -66,6 +66,7 @@ class Commands:
             logs=[str(path) for path in (log.path, build_copy) if path],
             placement=self._placement,
             umask=self._spec.umask,
+            limits=self._spec.limits,
             secrets=self._secrets,
             terminal=not is_build and needs_terminal(argv),
         )

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gridrun.agent import process_tree
@@ -25,6 +25,7 @@ class Job:
     logs: Sequence[str]
     placement: str
     umask: int
+    limits: dict[str, int] = field(default_factory=dict)
     secrets: Sequence[str] = ()
     terminal: bool = False
 

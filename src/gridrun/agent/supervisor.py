@@ -8,6 +8,7 @@ import contextlib
 import errno
 import json
 import os
+import resource
 import select
 import signal
 import socket
@@ -81,6 +82,7 @@ class Supervisor:
         try:
             os.chdir(job["cwd"])
             os.umask(job["umask"])
+            _set_limits(job["limits"])
             output = Output(job["logs"], secrets=job["secrets"], terminal=job["terminal"])
             self._outputs.append(output)
             with output.writing_end() as descriptor:
@@ -126,6 +128,20 @@ class Supervisor:
     def _send(self, answer: dict[str, object]) -> None:
         with contextlib.suppress(ConnectionError):
             self._agent.sendall(json.dumps(answer).encode() + b"\n")
+
+
+def _set_limits(limits: dict[str, int]) -> None:
+    """As near as the hard limits of the command that started the server allow."""
+    for name, wanted in limits.items():
+        kind = getattr(resource, name)
+        soft, hard = resource.getrlimit(kind)
+        is_within = hard == resource.RLIM_INFINITY or 0 <= wanted <= hard
+        for choice in (
+            () if soft == wanted else ((wanted, hard if is_within else wanted), (hard, hard))
+        ):
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(kind, choice)
+                break
 
 
 def _spawn(argv: list[str], env: dict[str, str], output: int) -> int:

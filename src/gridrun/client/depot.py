@@ -1,6 +1,6 @@
 """Snapshots' bytes, carried through the server."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from http.client import HTTPResponse
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from gridrun.spec.errors import Damaged
 from gridrun.spec.units import MIB
 
 _SNAPSHOT = "/internal/v1/snapshots/{}"
+_BATCH = 10_000
 
 
 class HttpDepot:
@@ -22,8 +23,13 @@ class HttpDepot:
         path = route(_SNAPSHOT + "/find", snapshot)
         return unpack_pieces(self._http.call("POST", path, b"".join(hashes)))
 
-    def reuse(self, snapshot: str, earlier: str) -> bool:
-        return bool(self._http.json("POST", route(_SNAPSHOT + "/reuse/{}", snapshot, earlier)))
+    def lease(self, snapshot: str, packs: Collection[int]) -> set[int]:
+        path, wanted = route(_SNAPSHOT + "/lease", snapshot), list(packs)
+        batches = (wanted[start : start + _BATCH] for start in range(0, len(wanted), _BATCH))
+        return {lost for batch in batches for lost in self._http.json("POST", path, batch)}
+
+    def check(self, snapshot: str, pack: int) -> None:
+        self._http.call("POST", route(_SNAPSHOT + "/packs/{}/check", snapshot, pack))
 
     def put_pack(self, snapshot: str, pack: int, data: bytes) -> None:
         self._http.call("PUT", route(_SNAPSHOT + "/packs/{}", snapshot, pack), data)

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from gridrun.client.http import Http
 from gridrun.spec.errors import GridError, Unauthorized, Unavailable, Unreachable
@@ -21,6 +22,7 @@ from gridrun.spec.version import VERSION, is_newer
 _START_SECONDS = 120
 _STOP_SECONDS = 20
 _TRIES = 8
+_PLACES_OF_PYTHON = ("PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "PYTHONPYCACHEPREFIX")
 
 
 def connect(home: Home) -> Http:
@@ -94,7 +96,6 @@ def _start(home: Home) -> ServerCard:
     home.server_card.unlink(missing_ok=True)
     if home.server_log.exists() and home.server_log.stat().st_size > 5 * MIB:
         home.server_log.replace(home.server_log.with_suffix(".log.1"))
-    variables = {key: value for key, value in os.environ.items() if key != PLACEMENT_VARIABLE}
     with open(home.server_log, "ab") as log:
         logged_before = log.tell()
         server = subprocess.Popen(
@@ -103,7 +104,7 @@ def _start(home: Home) -> ServerCard:
             stdout=log,
             stderr=log,
             cwd="/",
-            env=variables | {"GRID_HOME": str(home.root)},
+            env=_server_variables(home),
             start_new_session=True,
         )
     threading.Thread(target=server.wait, daemon=True).start()
@@ -116,6 +117,23 @@ def _start(home: Home) -> ServerCard:
             raise Unavailable(f"The server did not start: {why} Its log is {home.server_log}.")
         time.sleep(0.01)
     return card
+
+
+def _server_variables(home: Home) -> dict[str, str]:
+    """The caller's, less what would make the server and its agents import the caller's code."""
+    variables = {
+        key: value
+        for key, value in os.environ.items()
+        if key != PLACEMENT_VARIABLE and (key in _PLACES_OF_PYTHON or not key.startswith("PYTHON"))
+    }
+    folders = [
+        Path(folder).absolute() for folder in os.environ.get("PYTHONPATH", "").split(":") if folder
+    ]
+    if installs := [
+        f for f in folders if os.path.isdir(f / "gridrun") or any(f.glob("*.dist-info"))
+    ]:
+        variables["PYTHONPATH"] = ":".join(map(str, installs))
+    return variables | {"GRID_HOME": str(home.root)}
 
 
 def _stop(home: Home, card: ServerCard) -> None:

@@ -4,6 +4,7 @@ Rows are doomed durably, objects deleted next, rows last. Stopped anywhere, it i
 next run, and nothing that is doomed can be found by an upload in the meantime.
 """
 
+import itertools
 import threading
 import time
 from collections.abc import Callable
@@ -27,10 +28,15 @@ class Collected:
 
 class Collector:
     def __init__(
-        self, db: Database, store: FolderStore, clock: Callable[[], float] = time.time
+        self,
+        db: Database,
+        store: FolderStore,
+        being_read: Callable[[], set[str]],
+        clock: Callable[[], float] = time.time,
     ) -> None:
         self._db = db
         self._store = store
+        self._being_read = being_read
         self._clock = clock
         self._one_at_a_time = threading.Lock()
 
@@ -44,9 +50,12 @@ class Collector:
         return collected
 
     def _collect_snapshots(self) -> bool:
-        due = sa.select(snapshots).where(snapshots.c.expires_at <= self._clock()).limit(_BATCH)
+        due = sa.select(snapshots).where(snapshots.c.expires_at <= self._clock())
+        in_use = self._being_read()
         with self._db.write(durable=True) as conn:
-            rows = conn.execute(due).all()
+            with conn.execute(due) as found:
+                unused = (row for row in found if row.state == "doomed" or row.id not in in_use)
+                rows = list(itertools.islice(unused, _BATCH))
             doom(conn, [row.id for row in rows])
             for row in rows:
                 let_go_of_packs(conn, row.id, packs_of(conn, row.id))

@@ -37,7 +37,7 @@ class Installation:
         self.db = Database(home.database)
         self.store = FolderStore(home.folder("store"))
         self.snapshots = Snapshots(self.db, self.store)
-        self.collector = Collector(self.db, self.store)
+        self.collector = Collector(self.db, self.store, self.snapshots.being_read)
         self.logs = Logs(home.folder("logs"))
         self.variables = Variables(home.folder("private"))
         self.owner = self._personal_user()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from gridrun.server.reserve import leave_room
 from gridrun.spec.errors import Unavailable
 from gridrun.spec.host import remove_tree
 from gridrun.spec.units import KIB, MIB
@@ -12,6 +13,7 @@ MAX_READ = 4 * MIB
 
 # A progress bar redraws one line for hours. A tail stops this far back in it.
 _LONGEST_LINE = MIB
+_LAST_WORDS = 4 * KIB  # this much is taken even when the disk is nearly full
 _BLOCK = 64 * KIB
 
 
@@ -29,6 +31,8 @@ class Logs:
         Bytes that would leave a gap are dropped; the size tells the sender where to start over.
         """
         try:
+            if len(data) > _LAST_WORDS:
+                leave_room(self.root)
             (self.root / run).mkdir(exist_ok=True)
             with open(
                 os.open(self.root / run / part, os.O_WRONLY | os.O_CREAT, 0o600), "wb"

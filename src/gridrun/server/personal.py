@@ -8,6 +8,7 @@ import os
 import secrets
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 
@@ -30,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 # Events wake both. These timers catch what sends none: a freed GPU, an expired lease.
 _RECONCILE_SECONDS = 1.0
-_COLLECT_SECONDS = 600.0
+_COLLECT_SECONDS = 60.0
 
 
 def serve(home: Home) -> None:
@@ -59,13 +60,19 @@ def serve(home: Home) -> None:
         )
         server = uvicorn.Server(config)
 
+        def tidy() -> None:
+            site.collector.collect()
+            site.db.reserve.refill()
+
         async def watch() -> None:
             while not (activity.closing or server.should_exit):
                 await asyncio.sleep(0.1)
                 if reconciler.has_work or site.reconcile_soon.is_set():
                     activity.touch()
                 # A lock file without links means that GRID_HOME was deleted.
-                if activity.idle_seconds() > idle_limit or not os.fstat(lock).st_nlink:
+                is_installed = os.path.exists(sys.executable) and os.path.exists(__file__)
+                is_useless = not (is_installed and os.fstat(lock).st_nlink)
+                if is_useless or activity.idle_seconds() > idle_limit:
                     activity.closing = True
             activity.announce_finish()
             server.should_exit = True
@@ -79,7 +86,7 @@ def serve(home: Home) -> None:
             site.on_run_finished = on_run_finished
             with (
                 _repeating(reconciler.step, site.reconcile_soon, _RECONCILE_SECONDS),
-                _repeating(site.collector.collect, site.collect_soon, _COLLECT_SECONDS),
+                _repeating(tidy, site.collect_soon, _COLLECT_SECONDS),
             ):
                 watcher = asyncio.create_task(watch())
                 await server.serve(sockets)

@@ -12,7 +12,7 @@ from gridrun.server.db.database import Row
 from gridrun.server.db.tables import attempts, nodes, placements, run_specs, runs, syncs, workloads
 from gridrun.server.installation import Installation
 from gridrun.server.logs import part_id
-from gridrun.server.snapshots import doom, own
+from gridrun.server.snapshots import own, retire
 from gridrun.server.transitions import move
 from gridrun.spec.errors import InvalidInput, Refused, Superseded, Unauthorized
 from gridrun.spec.names import experiment_name, new_id
@@ -255,7 +255,7 @@ def _keep_syncs(
         kept -= 1
     if dropped := earlier[kept:]:
         conn.execute(syncs.delete().where(syncs.c.id.in_([sync.id for sync in dropped])))
-        doom(conn, [sync.snapshot_id for sync in dropped])
+        retire(conn, [sync.snapshot_id for sync in dropped])
         site.collect_soon.set()
 
 

@@ -8,7 +8,16 @@ import sqlalchemy as sa
 
 from gridrun.server import placements as placing
 from gridrun.server.db.database import Row
-from gridrun.server.db.tables import nodes, placements, run_specs, runs, syncs, users, workloads
+from gridrun.server.db.tables import (
+    name_numbers,
+    nodes,
+    placements,
+    run_specs,
+    runs,
+    syncs,
+    users,
+    workloads,
+)
 from gridrun.server.installation import Installation, User
 from gridrun.server.logs import part_id
 from gridrun.server.snapshots import doom, in_batches, own
@@ -40,7 +49,8 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
                 if earlier.owner_id != user.id:
                     raise Conflict("Another Run has this id.")
                 return str(earlier.name)
-            name = free_name(conn, user, submission.name, submission.name_stem)
+            name = submission.name or _next_name(conn, user, submission.name_stem)
+            check_name_is_free(conn, user, name)
             own(conn, user.team, spec.code.snapshot)
             site.variables.save(run, submission.variables)
             counts = {state.value: 0 for state in State} | {State.QUEUED.value: sweep.size}
@@ -71,19 +81,12 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
     return name
 
 
-def free_name(conn: sa.Connection, user: User, name: str | None, stem: str) -> str:
-    """`name` if it is free, or with none, the stem and a number above all that it has had."""
-    mine = sa.select(runs.c.name).where(runs.c.owner_id == user.id)
-    if name is None:
-        taken = conn.scalars(mine.where(runs.c.name.startswith(f"{stem}-", autoescape=True)))
-        numbered = (re.fullmatch(rf"{re.escape(stem)}-([0-9]{{1,9}})", other) for other in taken)
-        return f"{stem}-{max((int(match[1]) for match in numbered if match), default=0) + 1}"
-    if conn.scalar(mine.where(runs.c.name == name)):
+def check_name_is_free(conn: sa.Connection, user: User, name: str) -> None:
+    if _is_taken(conn, user, name):
         raise Conflict(
             f"A Run named {name} exists. Choose another name, or remove it with "
             f"`grid delete run {name}`."
         )
-    return name
 
 
 def find_run(conn: sa.Connection, user: User, name: str) -> Row:
@@ -180,6 +183,22 @@ def remove_leftovers(site: Installation) -> None:
         for run in on_disk - set(conn.scalars(sa.select(runs.c.id))):
             if re.fullmatch(r"[0-9a-f]{24}|\.draft-\w+", run):
                 _remove_files_of(site, run)
+
+
+def _next_name(conn: sa.Connection, user: User, stem: str) -> str:
+    this = (name_numbers.c.owner_id == user.id, name_numbers.c.stem == stem)
+    number = (
+        conn.scalar(name_numbers.delete().where(*this).returning(name_numbers.c.last)) or 0
+    ) + 1
+    while _is_taken(conn, user, f"{stem}-{number}"):
+        number += 1
+    conn.execute(name_numbers.insert(), {"owner_id": user.id, "stem": stem, "last": number})
+    return f"{stem}-{number}"
+
+
+def _is_taken(conn: sa.Connection, user: User, name: str) -> bool:
+    query = sa.select(runs.c.id).where(runs.c.owner_id == user.id, runs.c.name == name)
+    return conn.scalar(query) is not None
 
 
 def _remove_files_of(site: Installation, run: str) -> None:

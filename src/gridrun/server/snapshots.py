@@ -19,7 +19,7 @@ from gridrun.server.db.tables import packs, pieces, snapshot_packs, snapshots
 from gridrun.server.store import FolderStore
 from gridrun.snapshots.entries import pack_pieces
 from gridrun.snapshots.manifest import Manifest
-from gridrun.snapshots.packs import verify_pack
+from gridrun.snapshots.packs import MAX_PACK_SIZE, verify_pack
 from gridrun.spec.errors import Conflict, Damaged, NotFound
 from gridrun.spec.names import check_id
 from gridrun.spec.units import MIB
@@ -27,6 +27,8 @@ from gridrun.spec.units import MIB
 T = TypeVar("T")
 
 LEASE_SECONDS = 24 * 3600
+
+_READING_SECONDS = 120
 
 _GET = sa.select(snapshots).where(snapshots.c.id == sa.bindparam("id"))
 _SET = snapshots.update().where(snapshots.c.id == sa.bindparam("snapshot"))
@@ -63,6 +65,13 @@ def doom(conn: sa.Connection, ids: Iterable[str]) -> None:
         )
 
 
+def retire(conn: sa.Connection, ids: Sequence[str]) -> None:
+    """As `doom`, but once nobody reads them."""
+    conn.execute(
+        snapshots.update().where(snapshots.c.id.in_(ids)).values(state="sealed", expires_at=0)
+    )
+
+
 def let_go_of_packs(conn: sa.Connection, snapshot: str, pack_ids: Iterable[int]) -> None:
     """Unlink packs from a snapshot. One that nothing else holds is doomed, and found no more."""
     links = snapshot_packs.c
@@ -90,6 +99,7 @@ class Snapshots:
         self._db = db
         self._store = store
         self._clock = clock
+        self._read_at: dict[str, float] = {}
 
     def find(
         self, team: str, snapshot: str, hashes: Sequence[bytes]
@@ -101,17 +111,22 @@ class Snapshots:
             for keys in in_batches(by_key):
                 rows = conn.execute(sa.select(pieces).where(pieces.c.key.in_(keys))).all()
                 found += [(by_key[key], pack, start, size) for key, pack, start, size in rows]
-            _link(conn, snapshot, {piece[1] for piece in found})
-        return found
+            sound = self._link_sound(conn, team, snapshot, {piece[1] for piece in found})
+        return [piece for piece in found if piece[1] in sound]
 
-    def reuse(self, team: str, snapshot: str, earlier: str) -> bool:
+    def lease(self, team: str, snapshot: str, pack_ids: Sequence[int]) -> list[int]:
+        """Those that could not be leased."""
         with self._db.write() as conn:
             self._lease(conn, team, snapshot)
-            row = conn.execute(_GET, {"id": earlier}).first()
-            if row is None or row.team_id != team or row.state not in ("sealed", "owned"):
-                return False
-            _link(conn, snapshot, packs_of(conn, earlier))
-        return True
+            return sorted(set(pack_ids) - self._link_sound(conn, team, snapshot, pack_ids))
+
+    def check(self, team: str, snapshot: str, pack: int) -> None:
+        """A reader got wrong bytes. If the pack is to blame, its content will be stored anew."""
+        try:
+            verify_pack(pack, self.read(team, snapshot, pack, 0, MAX_PACK_SIZE))
+        except Damaged:
+            with self._db.write() as conn:
+                _mark_damaged(conn, team, pack)
 
     def put_pack(self, team: str, snapshot: str, pack: int, data: bytes | bytearray) -> None:
         listed = verify_pack(pack, data)
@@ -173,6 +188,7 @@ class Snapshots:
         """The manifest's hash and its bytes."""
         with self._db.read() as conn:
             row = _readable(conn, team, snapshot)
+        self.note_read(snapshot)
         key = manifest_key(team, snapshot, row.manifest_hash)
         self._store.read(key, 0, 1)
         return row.manifest_hash, self._store.stream(key)
@@ -180,7 +196,34 @@ class Snapshots:
     def read(self, team: str, snapshot: str, pack: int, offset: int, size: int) -> bytes:
         with self._db.read() as conn:
             _readable(conn, team, snapshot)
+        self.note_read(snapshot)
         return self._store.read(pack_key(team, pack), offset, size)
+
+    def note_read(self, snapshot: str) -> None:
+        self._read_at[snapshot] = self._clock()
+
+    def being_read(self) -> set[str]:
+        """Those that a download may still need, though their owner has let go."""
+        for snapshot, at in list(self._read_at.items()):
+            if at < self._clock() - _READING_SECONDS:
+                del self._read_at[snapshot]
+        return set(self._read_at)
+
+    def _link_sound(
+        self, conn: sa.Connection, team: str, snapshot: str, pack_ids: Iterable[int]
+    ) -> set[int]:
+        sound = set()
+        stored = sa.select(packs.c.id, packs.c.size, packs.c.team_id, packs.c.state)
+        for batch in in_batches(pack_ids):
+            for pack, size, *facts in conn.execute(stored.where(packs.c.id.in_(batch))).all():
+                if facts != [team, "stored"]:
+                    continue
+                if self._store.has_lost(pack_key(team, pack), size):
+                    _mark_damaged(conn, team, pack)
+                else:
+                    sound.add(pack)
+        _link(conn, snapshot, sound)
+        return sound
 
     def _lease(self, conn: sa.Connection, team: str, snapshot: str) -> None:
         until = self._clock() + LEASE_SECONDS
@@ -192,6 +235,12 @@ class Snapshots:
             raise Conflict("This upload is over. Start it again.")
         else:
             conn.execute(_SET, {"snapshot": snapshot, "expires_at": until})
+
+
+def _mark_damaged(conn: sa.Connection, team: str, pack: int) -> None:
+    this = (packs.c.id == pack, packs.c.team_id == team, packs.c.state == "stored")
+    if conn.execute(packs.update().where(*this).values(state="damaged")).rowcount:
+        conn.execute(pieces.delete().where(pieces.c.pack_id == pack))
 
 
 def _readable(conn: sa.Connection, team: str, snapshot: str) -> Row:

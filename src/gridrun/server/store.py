@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from gridrun.server.reserve import leave_room
 from gridrun.spec.errors import Damaged, Unavailable
 from gridrun.spec.host import remove_tree, sync_path
 from gridrun.spec.units import MIB
@@ -26,6 +27,7 @@ class FolderStore:
     def draft(self) -> Iterator[Path]:
         """An empty file to fill and give to `put_draft`. It is removed otherwise."""
         with self._explained():
+            leave_room(self._drafts)
             descriptor, name = tempfile.mkstemp(dir=self._drafts)
             os.close(descriptor)
             try:
@@ -59,6 +61,13 @@ class FolderStore:
         while block := self.read(key, offset, 4 * MIB):
             offset += len(block)
             yield block
+
+    def has_lost(self, key: str, size: int) -> bool:
+        """True if the object is plainly gone or cut short. It costs next to nothing."""
+        try:
+            return (self._root / key).stat().st_size != size
+        except FileNotFoundError:
+            return True
 
     def delete(self, key: str) -> None:
         (self._root / key).unlink(missing_ok=True)

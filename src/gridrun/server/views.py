@@ -160,6 +160,8 @@ def artifact_sets(site: Installation, user: User, name: str) -> list[ArtifactSet
         )
         rows = conn.execute(query.where(which).order_by(workloads.c.position, syncs.c.id))
         newest = {row.position: row for row in rows}
+    for row in newest.values():
+        site.snapshots.note_read(row.id)
     return [
         {
             "run": run.name,

@@ -1,6 +1,6 @@
 """What writing and reading snapshots ask of the place that keeps them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -17,8 +17,11 @@ class Depot(Protocol):
     def find(self, snapshot: str, hashes: Sequence[bytes]) -> list[Piece]:
         """Those of these pieces that are stored already."""
 
-    def reuse(self, snapshot: str, earlier: str) -> bool:
-        """Lease all packs of an earlier snapshot. False if its entries may not be copied."""
+    def lease(self, snapshot: str, packs: Collection[int]) -> set[int]:
+        """Lease packs, so as to copy entries that name them. Returns those that are not there."""
+
+    def check(self, snapshot: str, pack: int) -> None:
+        """Have a pack read whole. If it is damaged, `find` and `lease` offer it no more."""
 
     def put_pack(self, snapshot: str, pack: int, data: bytes) -> None: ...
 

@@ -11,7 +11,8 @@ from blake3 import blake3
 from gridrun.snapshots.depot import Depot
 from gridrun.snapshots.entries import Entry, Place
 from gridrun.snapshots.manifest import Manifest
-from gridrun.spec.errors import Damaged
+from gridrun.snapshots.packs import MAX_PACK_SIZE
+from gridrun.spec.errors import Damaged, GridError
 from gridrun.spec.units import MIB, count
 
 # Reading this much that nobody wants is cheaper than another request.
@@ -42,6 +43,18 @@ class Snapshot:
         depot.fetch_manifest(snapshot_id, manifest)
         return cls(depot, snapshot_id, Manifest(manifest))
 
+    def read_pack(self, pack: int, offset: int = 0, size: int = MAX_PACK_SIZE) -> bytes:
+        """Unchecked bytes, which are fewer at the pack's end and none if it is lost."""
+        try:
+            return self._depot.read(self.id, pack, offset, size)
+        except Damaged:
+            return b""
+
+    def suspect(self, pack: int) -> None:
+        """Call when bytes of this pack are wrong, so that no later upload relies on it."""
+        with contextlib.suppress(GridError):
+            self._depot.check(self.id, pack)
+
     @classmethod
     @contextlib.contextmanager
     def opened(cls, depot: Depot, snapshot_id: str) -> Iterator[Self]:
@@ -58,14 +71,18 @@ class Snapshot:
         start, span = first.offset or 0, memoryview(b"")
         if first.place == Place.PACKED:
             size = (last.offset or 0) + last.size - start
-            with contextlib.suppress(Damaged):
-                span = memoryview(self._depot.read(self.id, first.pack or 0, start, size))
+            span = memoryview(self.read_pack(first.pack or 0, start, size))
+        is_sound = True
         for entry in group:
             if entry.offset is None:
                 data: bytes | memoryview = entry.data or b""
             else:
                 data = span[entry.offset - start : entry.offset - start + entry.size]
-            yield entry, data if blake3(data).digest() == entry.hash else None
+            is_whole = blake3(data).digest() == entry.hash
+            if is_sound and not is_whole and entry.pack is not None:
+                is_sound = False
+                self.suspect(entry.pack)
+            yield entry, data if is_whole else None
 
     def read_file(self, entry: Entry) -> Iterator[bytes | memoryview]:
         """The bytes of any one file, a block at a time."""
@@ -77,11 +94,9 @@ class Snapshot:
             return
         whole = blake3()
         for piece in entry.pieces():
-            try:
-                chunk = self._depot.read(self.id, piece.pack, piece.offset, piece.size)
-            except Damaged:
-                chunk = b""
+            chunk = self.read_pack(piece.pack, piece.offset, piece.size)
             if blake3(chunk).digest() != piece.hash:
+                self.suspect(piece.pack)
                 raise DamagedFiles([entry.name])
             whole.update(chunk)
             yield chunk

@@ -1,5 +1,6 @@
 """Stores a tree as a snapshot, in memory that does not grow with the tree."""
 
+import operator
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +24,7 @@ _INLINE_BUDGET = 128 * KIB
 
 _BATCH_ENTRIES = 4096
 _READ_TRIES = 3
+_times_and_size = operator.attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 _FILE, _PACKED = int(Kind.FILE), int(Place.PACKED)
 
 
@@ -67,8 +69,11 @@ class SnapshotWriter:
     def new_bytes(self) -> int:
         return self._packer.new_bytes
 
-    def add(self, found: Found, source: bytes) -> None:
-        """Add what lies at `source`. After OSError or FileChanged, the writer is still good."""
+    def add(self, found: Found, source: bytes, *, may_grow: bool = False) -> None:
+        """Add what lies at `source`. After OSError or FileChanged, the writer is still good.
+
+        With `may_grow`, a file that gets longer while it is read is stored as far as it was.
+        """
         path, status, link_target = found
         mode = stat.S_IMODE(status.st_mode)
         if stat.S_ISDIR(status.st_mode):
@@ -77,7 +82,32 @@ class SnapshotWriter:
             target = os.readlink(source) if link_target is None else link_target
             self.add_entry(Entry(path, Kind.LINK, 0o777, status.st_mtime_ns, data=target))
         else:
-            self.add_entry(self._read_file(path, source, status))
+            self.add_file(path, source, may_grow=may_grow)
+
+    def add_file(self, path: bytes, source: bytes, *, may_grow: bool = False) -> os.stat_result:
+        """Gives the status that the file had while it was read."""
+        # O_NONBLOCK, because a FIFO may have taken the file's place since it was listed.
+        descriptor = os.open(source, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            before = os.fstat(descriptor)
+            for _ in range(_READ_TRIES if stat.S_ISREG(before.st_mode) else 0):
+                mode, mtime_ns, size = before.st_mode & 0o7777, before.st_mtime_ns, before.st_size
+                if size <= PIECE_SIZE:
+                    entry = self._small(path, mode, mtime_ns, _read(descriptor, size, 0))
+                else:
+                    entry = self._large(path, mode, mtime_ns, _chunks(descriptor, size))
+                after = os.fstat(descriptor)
+                is_still = entry.size == size and _times_and_size(before) == _times_and_size(after)
+                if is_still or (may_grow and entry.size == size < after.st_size):
+                    break
+                self._on_bytes(-entry.size)
+                before = after
+            else:
+                raise FileChanged(path)
+        finally:
+            os.close(descriptor)
+        self.add_entry(entry)
+        return before
 
     def add_entry(self, entry: Entry) -> None:
         self._batch.append(entry)
@@ -91,29 +121,6 @@ class SnapshotWriter:
         self._builder.finish()
         self._depot.seal(self.id, self._manifest)
         return self.id
-
-    def _read_file(self, path: bytes, source: bytes, before: os.stat_result) -> Entry:
-        # O_NONBLOCK, because a FIFO may have taken the file's place since it was listed.
-        descriptor = os.open(source, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            for _ in range(_READ_TRIES):
-                mode, mtime_ns, size = before.st_mode & 0o7777, before.st_mtime_ns, before.st_size
-                if size <= PIECE_SIZE:
-                    entry = self._small(path, mode, mtime_ns, _read(descriptor, size, 0))
-                else:
-                    entry = self._large(path, mode, mtime_ns, _chunks(descriptor, size))
-                after = os.fstat(descriptor)
-                if (entry.size, mtime_ns, before.st_ctime_ns) == (
-                    after.st_size,
-                    after.st_mtime_ns,
-                    after.st_ctime_ns,
-                ):
-                    return entry
-                self._on_bytes(-entry.size)
-                before = after
-        finally:
-            os.close(descriptor)
-        raise FileChanged(path)
 
     def _small(self, path: bytes, mode: int, mtime_ns: int, data: bytes) -> Entry:
         size, place = len(data), _PACKED

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import resource
 import shutil
 import stat
 import tempfile
@@ -71,6 +72,12 @@ def current_umask() -> int:
     mask = os.umask(0o077)
     os.umask(mask)
     return mask
+
+
+def current_limits() -> dict[str, int]:
+    """The soft limits that a training script may need raised."""
+    names = ("RLIMIT_NOFILE", "RLIMIT_STACK", "RLIMIT_CORE", "RLIMIT_MEMLOCK", "RLIMIT_NPROC")
+    return {name: resource.getrlimit(getattr(resource, name))[0] for name in names}
 
 
 def remove_tree(path: Path | str) -> None:

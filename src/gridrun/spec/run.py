@@ -111,6 +111,7 @@ class RunSpec:
     scratch_path: str | None = None
     grace: float = DEFAULT_GRACE
     umask: int = 0o022
+    limits: dict[str, int] = field(default_factory=dict)  # the caller's, as `ulimit` sets them
 
     @property
     def builds(self) -> bool:

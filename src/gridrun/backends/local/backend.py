@@ -106,11 +106,16 @@ class LocalBackend(Backend):
             slot.dismiss()
 
     def _salvage(self, slot: Slot) -> str:
-        """Why the agent ended. Its working folder may hold files that were never stored."""
+        """Why the agent ended. Its folder may hold files and output that were never stored."""
         reason = slot.why_it_ended()
         kept = self._root / "kept" / slot.run / f"lost-{slot.placement}"
         with contextlib.suppress(OSError):
             if (slot.folder / "work").exists():
                 kept.parent.mkdir(parents=True, exist_ok=True)
                 os.rename(slot.folder / "work", kept)
-        return f"{reason}; its working folder is kept in {kept}" if kept.exists() else reason
+                os.rename(slot.folder / "run.log", kept / "output.log")
+        return (
+            f"{reason}; its working folder and last output are kept in {kept}"
+            if kept.exists()
+            else reason
+        )

@@ -20,7 +20,7 @@ from gridrun.snapshots.writer import SnapshotWriter
 from gridrun.spec import left_out
 from gridrun.spec.errors import NotFound
 from gridrun.spec.home import Home
-from gridrun.spec.host import current_umask
+from gridrun.spec.host import current_limits, current_umask
 from gridrun.spec.names import check_name, experiment_name, name_stem, new_id
 from gridrun.spec.options import RunOptions
 from gridrun.spec.run import LOCAL, ActionLists, Code, RunSpec, Search, Submission
@@ -107,6 +107,7 @@ def plan_run(
             scratch_path=scratch,
             grace=grace,
             umask=current_umask(),
+            limits=current_limits(),
         )
         _describe(sweep, tree, voice)
         for line in environment_lines:

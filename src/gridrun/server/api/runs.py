@@ -71,7 +71,7 @@ async def check_run(
     def check() -> Needs:
         if name is not None:
             with site.db.read() as conn:
-                runs.free_name(conn, user, name, "")
+                runs.check_name_is_free(conn, user, name)
         return site.backend(cluster).resolve(needs)
 
     return await as_json(check)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from msgspec import Meta
 from starlette.concurrency import run_in_threadpool
 
 from gridrun.server import placements
@@ -12,6 +13,7 @@ from gridrun.snapshots.entries import HASH_SIZE, pack_pieces
 from gridrun.snapshots.packs import MAX_PACK_SIZE
 from gridrun.spec.errors import InvalidInput
 from gridrun.spec.units import MIB
+from gridrun.spec.wire import decode
 
 router = APIRouter(prefix="/internal/v1/snapshots/{snapshot}", include_in_schema=False)
 
@@ -45,9 +47,15 @@ async def find(request: Request, site: Site, team: Team, snapshot: str) -> Respo
     return Response(pack_pieces(found), media_type=_BYTES)
 
 
-@router.post("/reuse/{earlier}")
-async def reuse(site: Site, team: Team, snapshot: str, earlier: str) -> Response:
-    return await as_json(site.snapshots.reuse, team, snapshot, earlier)
+@router.post("/lease")
+async def lease(request: Request, site: Site, team: Team, snapshot: str) -> Response:
+    wanted = decode(await read_body(request), list[Annotated[int, Meta(ge=0, le=2**63 - 1)]])
+    return await as_json(site.snapshots.lease, team, snapshot, wanted)
+
+
+@router.post("/packs/{pack}/check")
+async def check(site: Site, team: Team, snapshot: str, pack: PackId) -> Response:
+    return await as_json(site.snapshots.check, team, snapshot, pack)
 
 
 @router.put("/packs/{pack}")

@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from gridrun.server.reserve import Reserve
 from gridrun.spec.errors import Refused, Unavailable
 from gridrun.spec.wire import to_json
 
@@ -21,6 +22,8 @@ Row = sa.Row[*tuple[Any, ...]]
 class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.reserve = Reserve(path.with_name("reserve"))
+        self.reserve.give_if_needed()
         self._engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(path)),
             connect_args={"check_same_thread": False, "timeout": 60, "isolation_level": None},
@@ -51,6 +54,7 @@ class Database:
         so do all before it.
         """
         with self._writing, self._explained():
+            self.reserve.give_if_needed()
             if durable:
                 _driver(self._writer).execute("PRAGMA synchronous=FULL")
             try:

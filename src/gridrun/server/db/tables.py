@@ -61,7 +61,7 @@ packs = sa.Table(
     metadata,
     sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
     _key("team_id", "teams.id"),
-    sa.Column("state", sa.Text, nullable=False, index=True),  # coming, stored, doomed
+    sa.Column("state", sa.Text, nullable=False, index=True),  # coming, stored, damaged, doomed
     sa.Column("size", sa.BigInteger, nullable=False),
     sa.Column("listing_hash", sa.Text, nullable=False),
 )
@@ -102,6 +102,15 @@ runs = sa.Table(
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("finished_at", sa.Double, index=True),
     sa.UniqueConstraint("owner_id", "name"),
+)
+
+# The last number that a default name has had, so that downloads of a deleted Run stay its own.
+name_numbers = sa.Table(
+    "name_numbers",
+    metadata,
+    _key("owner_id", "users.id", primary_key=True),
+    sa.Column("stem", sa.Text, primary_key=True),
+    sa.Column("last", sa.Integer, nullable=False),
 )
 
 # Apart from `runs`, whose row is written anew at every move of an Experiment.
