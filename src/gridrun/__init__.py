@@ -6,6 +6,7 @@ import importlib
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridrun.client.sdk.artifacts import Artifact, download_artifacts, list_artifacts
+    from gridrun.client.sdk.datastores import Datastore, list_datastores
     from gridrun.client.sdk.runs import Experiment, Run, list_runs
     from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
     from gridrun.spec.errors import GridError
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Actions",
     "Artifact",
+    "Datastore",
     "Experiment",
     "GridError",
     "Resources",
@@ -22,11 +24,13 @@ __all__ = [
     "__version__",
     "download_artifacts",
     "list_artifacts",
+    "list_datastores",
     "list_runs",
 ]
 
 _MODULES = {
     "client.sdk.artifacts": ("Artifact", "download_artifacts", "list_artifacts"),
+    "client.sdk.datastores": ("Datastore", "list_datastores"),
     "client.sdk.runs": ("Experiment", "Run", "list_runs"),
     "client.sdk.settings": ("Actions", "Resources", "ScratchSpace"),
     "spec.errors": ("GridError",),

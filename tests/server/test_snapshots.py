@@ -66,7 +66,7 @@ def test_an_upload_keeps_the_packs_that_it_was_told_of(depot, storage, tmp_path)
     earlier = depot.store(source).id
     with depot.writer() as writer:
         add_tree(writer, source)
-        writer._flush()
+        writer.flush()
         depot.drop(earlier)
         storage.collector.collect()
         depot.restore(writer.finish(), tmp_path / "copy")

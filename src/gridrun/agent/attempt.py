@@ -12,6 +12,7 @@ from gridrun.agent.commands import BuildCommands, Commands, Ended
 from gridrun.agent.reporting import ServerLink
 from gridrun.agent.supervised import Exit
 from gridrun.agent.workspace import Changes, Workspace
+from gridrun.spec.datastores import with_paths
 from gridrun.spec.errors import GridError, Superseded
 from gridrun.spec.protocol import Assignment, Briefing, Built, Launch, Outcome, Report
 from gridrun.spec.states import State
@@ -72,6 +73,7 @@ class Attempt:
             link.built(Built(packages=prepared.packages))
         elif self._spec.builds:
             link.build_log.write(bench.build_output)
+        bench.bring_data(briefing, link.depot, self._log.say, self.commands.check_not_stopped)
         workspace = bench.clean_workspace(briefing, link.depot, prepared)
         self._notes += bench.notices
         env = prepared.variables_for(workspace.root, briefing.variables)
@@ -83,7 +85,14 @@ class Attempt:
         env = experiment_variables(env, briefing, self._assignment, self._launch.placement)
         if scratch := self._spec.scratch_path:
             env["GRID_SCRATCH"] = os.path.normpath(workspace.start / bench.relocated(scratch))
-        args = [bench.relocated(arg) for arg in self._assignment.args]
+        if bench.datastores_folder:
+            env["GRID_DATASTORES"] = bench.datastores_folder
+        paths = {
+            spelling: os.path.normpath(workspace.start / one.path)
+            for one in self._spec.datastores
+            for spelling in one.spellings
+        }
+        args = [bench.relocated(with_paths(arg, paths)) for arg in self._assignment.args]
         return workspace, command_line(self._spec.script, args, prepared.python), env
 
     def _work(self, workspace: Workspace, argv: list[str], env: dict[str, str]) -> None:

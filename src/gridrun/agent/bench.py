@@ -1,8 +1,9 @@
 """What an agent keeps from one Experiment of a Run to the next: folder, environment and mounts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gridrun.agent.environment import BuildShell, Prepared, prepare_environment
 from gridrun.agent.supervised import Supervised
@@ -10,10 +11,14 @@ from gridrun.agent.workspace import Changes, Workspace
 from gridrun.snapshots.depot import Depot
 from gridrun.snapshots.reader import Snapshot
 from gridrun.snapshots.restore import Restorer
+from gridrun.spec.datastores import DATASTORES_FOLDER, Attachment
 from gridrun.spec.errors import GridError
 from gridrun.spec.host import remove_tree
 from gridrun.spec.protocol import Briefing
 from gridrun.spec.run import Mount
+
+if TYPE_CHECKING:
+    from gridrun.agent.datastores import AttachedData
 
 
 class Bench:
@@ -26,9 +31,11 @@ class Bench:
         self.build_output = b""  # its end, for the build log of each later Experiment
         self.notices: list[str] = []
         self.last_changes: Changes | None = None  # None while the folder's state is unknown
+        self.datastores_folder: str | None = None
         self._cache = cache
         self._code: Snapshot | None = None
         self._workspace: Workspace | None = None
+        self._data: AttachedData | None = None
         self._has_mounts = False
         self._moved: dict[str, str] = {}  # mounts that could not be made, and their sources
 
@@ -58,6 +65,16 @@ class Bench:
         )
         return self.prepared
 
+    def bring_data(
+        self, briefing: Briefing, depot: Depot, say: Callable[[str], None], tick: Callable[[], None]
+    ) -> None:
+        if self._data is None and briefing.spec.datastores:
+            from gridrun.agent import datastores
+
+            self._data = datastores.AttachedData(briefing, depot, self._cache, self.folder, say)
+        if self._data is not None:
+            self._data.prepare(tick)
+
     def clean_workspace(self, briefing: Briefing, depot: Depot, prepared: Prepared) -> Workspace:
         """The working folder as the snapshot has it, with its mounts and empty scratch space."""
         spec = briefing.spec
@@ -78,8 +95,10 @@ class Bench:
         scratch = (
             [Mount(source=str(self.scratch), path=spec.scratch_path)] if spec.scratch_path else []
         )
-        if mounts := [*spec.mounts, *scratch]:
-            self._mount(self._workspace, mounts)
+        data, lazy = self._data.mounts() if self._data else ([], {})
+        if mounts := [*spec.mounts, *scratch, *data]:
+            self._mount(self._workspace, mounts, lazy)
+        self.datastores_folder = self._folder_of(spec.datastores, self._workspace)
         self._workspace.mark_clean()
         return self._workspace
 
@@ -93,8 +112,27 @@ class Bench:
 
     def close(self) -> None:
         self.supervisor.close()
+        if self._data is not None:
+            self._data.close()
         remove_tree(self.folder / "work")
         remove_tree(self.scratch)
+
+    def _folder_of(self, datastores: Sequence[Attachment], workspace: Workspace) -> str | None:
+        """Where each Datastore is found by its name, wherever it had to be put."""
+        if not datastores:
+            return None
+        if not self._moved and all(
+            one.path.startswith(DATASTORES_FOLDER + "/") for one in datastores
+        ):
+            return DATASTORES_FOLDER
+        remove_tree(folder := self.folder / "datastores")
+        folder.mkdir()
+        for one in datastores:
+            name = os.path.basename(one.path) if datastores[1:] else one.name
+            (folder / name).symlink_to(workspace.start / self.relocated(one.path))
+        if self._moved:
+            self._moved.setdefault(DATASTORES_FOLDER, str(folder))
+        return str(folder)
 
     def _replace_supervisor(self) -> None:
         """Its mounts go with it, so the working folder must be filled anew."""
@@ -106,14 +144,19 @@ class Bench:
             self._code = Snapshot.fetch(depot, briefing.spec.code.snapshot, self.folder / "code")
         return self._code
 
-    def _mount(self, workspace: Workspace, mounts: Sequence[Mount]) -> None:
+    def _mount(
+        self,
+        workspace: Workspace,
+        mounts: Sequence[Mount],
+        lazy: Mapping[str, Callable[[int], None]],
+    ) -> None:
         targets = {_target_of(mount, workspace): mount for mount in mounts}
         inside = [target for target in sorted(targets) if target.is_relative_to(workspace.top)]
         for target in inside:
             workspace.reserve(target, is_folder=os.path.isdir(targets[target].source))
         self._has_mounts = True
         binds = [(mount.source, str(target), mount.read_only) for target, mount in targets.items()]
-        if not (why_not := self.supervisor.mount(binds)):
+        if not (why_not := self.supervisor.mount(binds, lazy)):
             return
         self._moved = {m.path: m.source for target, m in targets.items() if target not in inside}
         self.notices = [

@@ -1,4 +1,4 @@
-"""Brings a Run's Datastores to this machine, filled or lazy, and holds them for the agent's life."""
+"""Brings a Run's Datastores to this machine, filled or lazy, and holds them there."""
 
 import contextlib
 import threading
@@ -25,7 +25,12 @@ _PROGRESS_SECONDS = 10
 
 class AttachedData:
     def __init__(
-        self, briefing: Briefing, depot: Depot, cache: Path, folder: Path, say: Callable[[str], None]
+        self,
+        briefing: Briefing,
+        depot: Depot,
+        cache: Path,
+        folder: Path,
+        say: Callable[[str], None],
     ) -> None:
         self._briefing = briefing
         self._depot = depot
@@ -56,7 +61,7 @@ class AttachedData:
         """For a new supervisor: its mounts, and what serves each source that is lazy."""
         self._serving.close()
         sources = {one: entry.content for one, entry in self._filled.items()}
-        servers = {}
+        servers: dict[str, Callable[[int], None]] = {}
         for one, entry in self._lazy.items():
             from gridrun.snapshots.lazy import LazyMount
 
@@ -70,7 +75,9 @@ class AttachedData:
             )
             self._serving.callback(mount.close)
             servers[str(sources[one])] = mount.serve
-        mounts = [Mount(source=str(at), path=one.path, read_only=True) for one, at in sources.items()]
+        mounts = [
+            Mount(source=str(at), path=one.path, read_only=True) for one, at in sources.items()
+        ]
         return mounts, servers
 
     def close(self) -> None:
@@ -83,7 +90,9 @@ class AttachedData:
             held.enter_context(entry.in_use(tick))
             wants_lazy = one.lazy and not is_ready(entry)
             if wants_lazy and (why_not := namespace.why_no_lazy_mounts()):
-                self._say(f"{one} is fetched whole, as it cannot be mounted lazily here: {why_not}.")
+                self._say(
+                    f"{one} is fetched whole, as it cannot be mounted lazily here: {why_not}."
+                )
                 wants_lazy = False
             try:
                 if not wants_lazy:

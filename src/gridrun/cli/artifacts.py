@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from gridrun.cli import describe
 from gridrun.cli.completing import any_names
 from gridrun.cli.output import Output, pass_output
 from gridrun.cli.progress import transfer_progress
@@ -15,7 +16,7 @@ from gridrun.client.artifacts import (
     find_sets,
     list_files,
 )
-from gridrun.spec.units import count, format_size
+from gridrun.spec.units import format_size
 
 
 @click.command()
@@ -68,9 +69,7 @@ def artifacts(
         totals = sum(one["files"] for one in sets), sum(one["bytes"] for one in sets)
         with transfer_progress("Downloading", *totals) as advance:
             done = download(client, sets, download_dir, pattern, advance)
-        skipped = f"; {done.skipped:,} already there" if done.skipped else ""
         runs = {one["run"] for one in sets}
         where = download_dir / runs.pop() if len(runs) == 1 else download_dir
-        amount = f"{count(done.files, 'file')} ({format_size(done.bytes)})"
-        text = f"Downloaded {amount} to {where}{skipped}." if sets else None
+        text = describe.download_text(done, where) if sets else None
         out.result({"folder": str(download_dir.absolute()), **vars(done)}, text)

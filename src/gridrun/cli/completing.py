@@ -35,3 +35,12 @@ def any_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[st
                 names = (one["name"] for one in client.run(run)["experiments"])
                 runs += [name for name in names if name.startswith(typed)]
     return runs
+
+
+def datastore_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    with contextlib.suppress(GridError, OSError):
+        if os.environ.get("GRID_URL") or Home.from_environment().database.exists():
+            with Client.from_environment() as client:
+                names = {one["name"] for one in client.datastores()}
+            return sorted(name for name in names if name.startswith(typed))
+    return []

@@ -3,11 +3,16 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gridrun.cli.output import Output
 from gridrun.spec.states import State
-from gridrun.spec.units import format_duration
+from gridrun.spec.units import count, format_duration, format_size
 from gridrun.spec.views import ExperimentView, RunSummary, RunView
+
+if TYPE_CHECKING:
+    from gridrun.snapshots.restore import Restored
 
 _LONGEST_COMMAND = 70
 
@@ -26,6 +31,13 @@ def duration_text(seconds: float | None) -> str:
 
 def time_text(timestamp: str | None) -> str:
     return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M}" if timestamp else ""
+
+
+def download_text(done: "Restored", folder: Path) -> str:
+    skipped = f"; {done.skipped:,} already there" if done.skipped else ""
+    return (
+        f"Downloaded {count(done.files, 'file')} ({format_size(done.bytes)}) to {folder}{skipped}."
+    )
 
 
 def headline(run: RunSummary) -> str:

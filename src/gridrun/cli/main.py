@@ -19,6 +19,7 @@ _COMMANDS = {
     "wait": ("run:wait", "Follow a Run until it ends."),
     "logs": ("logs:logs", "Print an Experiment's output."),
     "artifacts": ("artifacts:artifacts", "Download or list the files that Experiments wrote."),
+    "datastore": ("datastore:datastore", "Make, list and read versioned datasets."),
     "stop": ("lifecycle:stop", "Stop Runs or Experiments."),
     "delete": ("lifecycle:delete", "Delete Runs or Experiments, with their logs and artifacts."),
     "sync-env": ("sync_env:sync_env", "Pin requirements.txt to the versions that you have."),

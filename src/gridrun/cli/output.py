@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import click
@@ -28,6 +28,14 @@ class Output:
             click.echo(json.dumps(document, indent=2, allow_nan=False))
         elif text is not None:
             self.line(text)
+
+    def items(self, documents: Iterable[object]) -> None:
+        """A JSON list that may be too long to hold."""
+        opening = "["
+        for document in documents:
+            sys.stdout.write(f"{opening}\n  {json.dumps(document, allow_nan=False)}")
+            opening = ","
+        click.echo("[]" if opening == "[" else "\n]")
 
     def line(self, text: str = "") -> None:
         """A line of the result, for people. With `-o json` there is none."""

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gridrun.cli import describe
-from gridrun.cli.completing import file_names, run_names
+from gridrun.cli.completing import datastore_names, file_names, run_names
 from gridrun.cli.follow import follow_to_the_end
 from gridrun.cli.output import Output, pass_output
 from gridrun.client.api import Client
@@ -61,6 +61,16 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
     multiple=True,
     help="Set a variable, or without a value, mask yours in logs.",
 )
+@click.option(
+    "--datastore",
+    metavar="NAME[:VERSION]",
+    multiple=True,
+    shell_complete=datastore_names,
+    help="Attach it, read-only, at /datastores/NAME.",
+)
+@click.option("--datastore_name", metavar="NAME", help="The same as --datastore.")
+@click.option("--datastore_version", type=int, help="Its version. [default: the newest]")
+@click.option("--datastore_mount_dir", metavar="PATH", help="Where; with several, their folder.")
 @click.option(
     "--mount",
     metavar="SOURCE:PATH[:ro]",

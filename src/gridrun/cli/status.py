@@ -53,6 +53,8 @@ def _show_run(out: Output, run: RunView) -> None:
     edits = " with uncommitted edits" if code["commit"] and code["dirty"] else ""
     out.line(f"Command: {shlex.join(run['command'])}")
     out.line(f"Code:    {code['repo'] or code['root']}{commit}{edits}")
+    for one in run["datastores"]:
+        out.line(f"Data:    {one['name']}:{one['version']} at {one['path']}")
     out.line()
     describe.show_experiments(out, run["experiments"])
     for note in describe.notes_of(run["experiments"]):

@@ -8,17 +8,20 @@ from typing import Literal, Self, cast
 from gridrun.client import personal
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
+from gridrun.spec.datastores import UploadEnd, UploadStart, parse_reference
 from gridrun.spec.errors import GridError, Unauthorized, Unreachable
 from gridrun.spec.home import Home
 from gridrun.spec.run import Needs, Submission
 from gridrun.spec.states import FINAL
 from gridrun.spec.views import (
     ArtifactSet,
+    DatastoreView,
     ExperimentView,
     LogIndex,
     RunChanges,
     RunSummary,
     RunView,
+    UploadBegun,
 )
 
 Noun = Literal["run", "experiment"]
@@ -104,6 +107,35 @@ class Client:
 
     def artifact_sets(self, name: str) -> list[ArtifactSet]:
         return list(self.http.json("GET", route("/internal/v1/artifacts/{}", name)))
+
+    def datastores(self, *, team: bool = False, incomplete: bool = False) -> list[DatastoreView]:
+        path = route("/api/v1/datastores", team=team, incomplete=incomplete)
+        return list(self.http.json("GET", path))
+
+    def datastore(self, reference: str) -> DatastoreView:
+        path = route("/api/v1/datastores/{}", parse_reference(reference))
+        return cast(DatastoreView, self.http.json("GET", path))
+
+    def delete_datastore(self, reference: str) -> None:
+        self.http.call("DELETE", route("/api/v1/datastores/{}", reference))
+
+    def begin_upload(self, name: str, start: UploadStart) -> UploadBegun:
+        path = route("/internal/v1/datastores/{}/uploads", name)
+        return cast(UploadBegun, self.http.json("POST", path, start))
+
+    def end_upload(self, snapshot: str, end: UploadEnd) -> DatastoreView:
+        return cast(
+            DatastoreView, self.http.json("PUT", route("/internal/v1/uploads/{}", snapshot), end)
+        )
+
+    def abandon_upload(self, snapshot: str) -> None:
+        self.http.call("DELETE", route("/internal/v1/uploads/{}", snapshot))
+
+    def stop_following(self, name: str) -> bool:
+        return bool(self.http.json("DELETE", route("/internal/v1/datastores/{}/sync", name)))
+
+    def collect(self) -> dict[str, int]:
+        return dict(self.http.json("POST", "/internal/v1/collect"))
 
     def _states(self, noun: Noun, name: str) -> Iterator[str]:
         if noun == "run":

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gridrun.client.http import Http
-from gridrun.spec.errors import GridError, Unauthorized, Unavailable, Unreachable
+from gridrun.spec.errors import Conflict, GridError, Unauthorized, Unavailable, Unreachable
 from gridrun.spec.home import Home, ServerCard
 from gridrun.spec.host import is_locked, try_lock
 from gridrun.spec.protocol import PLACEMENT_VARIABLE
@@ -45,12 +45,20 @@ def running(home: Home) -> ServerCard | None:
         card = json.loads(home.server_card.read_bytes())
     except (OSError, ValueError):
         return None
-    return ServerCard(pid=card["pid"], url=card["url"], key=card["key"], version=card["version"])
+    return ServerCard(
+        **{key: card[key] for key in ("pid", "url", "key", "version", "store") if key in card}
+    )
 
 
 def ensure_running(home: Home) -> ServerCard:
     card = running(home)
     if card and not is_newer(VERSION, card.version):
+        asked = os.environ.get("GRID_STORE", "").rstrip("/")
+        if asked and asked.lower() != (card.store or "").rstrip("/").lower():
+            raise Conflict(
+                f"GRID_STORE is {asked}, but the running server uses {card.store or 'a folder'}. "
+                "Unset it, or run `grid server stop` first."
+            )
         return card
     with _starting(home):
         card = _settled(home)

@@ -72,6 +72,10 @@ class BucketStore:
             if len(block) < _BLOCK:
                 return
 
+    def has_lost(self, key: str, size: int) -> bool:
+        """Asking would cost a request, so a bucket's loss is found only by a read."""
+        return False
+
     def delete(self, key: str) -> None:
         with _bucket_faults():
             self._bucket.delete(key)

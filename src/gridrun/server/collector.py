@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from gridrun.server.db.database import Database
 from gridrun.server.db.tables import packs, snapshots
 from gridrun.server.snapshots import doom, let_go_of_packs, manifest_key, pack_key, packs_of
-from gridrun.server.store import FolderStore
+from gridrun.server.store import Store
 
 _BATCH = 200
 
@@ -30,7 +30,7 @@ class Collector:
     def __init__(
         self,
         db: Database,
-        store: FolderStore,
+        store: Store,
         being_read: Callable[[], set[str]],
         clock: Callable[[], float] = time.time,
     ) -> None:

@@ -11,7 +11,14 @@ from gridrun.server.db.tables import datastores, run_datastores, runs, snapshots
 from gridrun.server.installation import Installation, User
 from gridrun.server.snapshots import doom, own
 from gridrun.server.times import timestamp
-from gridrun.spec.datastores import SKIPPED_KEPT, Attachment, Origin, UploadEnd, UploadStart, parse_reference
+from gridrun.spec.datastores import (
+    SKIPPED_KEPT,
+    Attachment,
+    Origin,
+    UploadEnd,
+    UploadStart,
+    parse_reference,
+)
 from gridrun.spec.errors import Conflict, InvalidInput, NotFound
 from gridrun.spec.names import check_name, new_id
 from gridrun.spec.views import DatastoreView, UploadBegun
@@ -27,11 +34,17 @@ _VERSIONS = sa.select(
     snapshots.c.files,
     snapshots.c.bytes,
     snapshots.c.new_bytes,
-).select_from(versions.join(datastores).join(users, users.c.id == datastores.c.owner_id).join(snapshots, snapshots.c.id == versions.c.snapshot_id))
+).select_from(
+    versions.join(datastores)
+    .join(users, users.c.id == datastores.c.owner_id)
+    .join(snapshots, snapshots.c.id == versions.c.snapshot_id)
+)
 _IS_WHOLE = versions.c.version.is_not(None)
 
 
-def list_versions(site: Installation, user: User, *, whole_team: bool, incomplete: bool) -> list[DatastoreView]:
+def list_versions(
+    site: Installation, user: User, *, whole_team: bool, incomplete: bool
+) -> list[DatastoreView]:
     whose = datastores.c.team_id == user.team if whole_team else datastores.c.owner_id == user.id
     query = _VERSIONS.where(whose, sa.true() if incomplete else _IS_WHOLE)
     with site.db.read() as conn:
@@ -48,7 +61,10 @@ def begin_upload(site: Installation, user: User, name: str, start: UploadStart) 
     """It takes over from an interrupted upload of the same source, with all that that stored."""
     snapshot = new_id()
     with site.db.write() as conn:
-        mine = (datastores.c.owner_id == user.id, datastores.c.name == check_name(name, "Datastore"))
+        mine = (
+            datastores.c.owner_id == user.id,
+            datastores.c.name == check_name(name, "Datastore"),
+        )
         if (datastore := conn.scalar(sa.select(datastores.c.id).where(*mine))) is None:
             owned = {"team_id": user.team, "owner_id": user.id, "name": name, "last_version": 0}
             conn.execute(datastores.insert(), {"id": (datastore := new_id()), **owned})
@@ -57,8 +73,12 @@ def begin_upload(site: Installation, user: User, name: str, start: UploadStart) 
         earlier = conn.scalars(unfinished.returning(versions.c.snapshot_id)).all()
         site.snapshots.open_after(conn, user.team, snapshot, earlier)
         made = {"upload_key": start.key, "origin": to_json(start.origin), "created_at": time.time()}
-        conn.execute(versions.insert(), {"snapshot_id": snapshot, "datastore_id": datastore, **made})
-        newest = sa.select(versions.c.digest).where(of_it, _IS_WHOLE).order_by(versions.c.version.desc())
+        conn.execute(
+            versions.insert(), {"snapshot_id": snapshot, "datastore_id": datastore, **made}
+        )
+        newest = (
+            sa.select(versions.c.digest).where(of_it, _IS_WHOLE).order_by(versions.c.version.desc())
+        )
         return {"snapshot": snapshot, "newest_digest": conn.scalar(newest.limit(1))}
 
 
@@ -73,7 +93,11 @@ def end_upload(site: Installation, user: User, snapshot: str, end: UploadEnd) ->
             changes: dict[str, object] = {"last_version": datastores.c.last_version + 1}
             if (period := decode(row.origin, Origin).sync_seconds) and not end.is_sync:
                 site.variables.save(row.datastore_id, end.credentials)
-                changes |= {"sync_origin": row.origin, "sync_due_at": time.time() + period, "sync_problem": None}
+                changes |= {
+                    "sync_origin": row.origin,
+                    "sync_due_at": time.time() + period,
+                    "sync_problem": None,
+                }
             counted = datastores.update().where(datastores.c.id == row.datastore_id).values(changes)
             conn.execute(
                 versions.update()
@@ -94,7 +118,9 @@ def end_upload(site: Installation, user: User, snapshot: str, end: UploadEnd) ->
 def abandon_upload(site: Installation, user: User, snapshot: str) -> None:
     this = versions.c.snapshot_id == snapshot
     with site.db.write() as conn:
-        if conn.execute(_VERSIONS.where(this, ~_IS_WHOLE, datastores.c.owner_id == user.id)).first():
+        if conn.execute(
+            _VERSIONS.where(this, ~_IS_WHOLE, datastores.c.owner_id == user.id)
+        ).first():
             conn.execute(versions.delete().where(this))
             doom(conn, [snapshot])
     site.collector.collect()
@@ -105,8 +131,12 @@ def delete_version(site: Installation, user: User, reference: str) -> None:
         raise InvalidInput(f"Say which version of {reference} to delete, as NAME:VERSION.")
     with site.db.write(durable=True) as conn:
         row = _find(conn, user, reference)
-        pinning = sa.select(runs.c.name, users.c.name).select_from(run_datastores.join(runs).join(users))
-        live = pinning.where(run_datastores.c.snapshot_id == row.snapshot_id, runs.c.outcome.is_(None))
+        pinning = sa.select(runs.c.name, users.c.name).select_from(
+            run_datastores.join(runs).join(users)
+        )
+        live = pinning.where(
+            run_datastores.c.snapshot_id == row.snapshot_id, runs.c.outcome.is_(None)
+        )
         if using := conn.execute(live.limit(10)).all():
             names = ", ".join(f"the Run {run} of {owner}" for run, owner in using)
             raise Conflict(
@@ -115,7 +145,9 @@ def delete_version(site: Installation, user: User, reference: str) -> None:
             )
         conn.execute(versions.delete().where(versions.c.snapshot_id == row.snapshot_id))
         doom(conn, [row.snapshot_id])
-        if not conn.execute(_VERSIONS.where(datastores.c.id == row.datastore_id, _IS_WHOLE)).first():
+        if not conn.execute(
+            _VERSIONS.where(datastores.c.id == row.datastore_id, _IS_WHOLE)
+        ).first():
             _stop_following(site, conn, row.datastore_id)
     site.collector.collect()
 
@@ -145,16 +177,22 @@ def _stop_following(site: Installation, conn: sa.Connection, datastore: str) -> 
 def _find(conn: sa.Connection, user: User, text: str) -> Row:
     name, version, owner = parse_reference(text)
     named = _VERSIONS.where(
-        datastores.c.team_id == user.team, users.c.name == (owner or user.name), datastores.c.name == name
+        datastores.c.team_id == user.team,
+        users.c.name == (owner or user.name),
+        datastores.c.name == name,
     )
     newest = named.order_by(versions.c.version.desc().nulls_last()).limit(1)
-    if version is not None and (row := conn.execute(named.where(versions.c.version == version)).first()):
+    if version is not None and (
+        row := conn.execute(named.where(versions.c.version == version)).first()
+    ):
         return row
     row = conn.execute(newest).first()
     if row is None:
         raise NotFound(f"There is no Datastore named {name!r}. `grid datastore` lists them.")
     if row.version is None:
-        raise NotFound(f"The upload of {name} is not complete. `grid datastore resume` finishes it.")
+        raise NotFound(
+            f"The upload of {name} is not complete. `grid datastore resume` finishes it."
+        )
     if version is not None:
         raise NotFound(f"{name} has no version {version}. Its newest is {row.version}.")
     return row

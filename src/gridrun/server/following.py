@@ -34,7 +34,9 @@ class Follower:
     def step(self) -> None:
         followed = sa.select(datastores).where(datastores.c.sync_due_at.is_not(None))
         with self._site.db.read() as conn:
-            rows = {row.id: row for row in conn.execute(followed.order_by(datastores.c.sync_due_at))}
+            rows = {
+                row.id: row for row in conn.execute(followed.order_by(datastores.c.sync_due_at))
+            }
         self.has_work = bool(rows)
         for datastore, (process, said) in list(self._looks.items()):
             if process.poll() is not None:
@@ -46,7 +48,11 @@ class Follower:
                 if row := rows.pop(datastore, None):
                     self._looked(row, problem if process.returncode else None)
         for row in rows.values():
-            if row.sync_due_at <= time.time() and row.id not in self._looks and len(self._looks) < _AT_ONCE:
+            if (
+                row.sync_due_at <= time.time()
+                and row.id not in self._looks
+                and len(self._looks) < _AT_ONCE
+            ):
                 try:
                     self._looks[row.id] = self._start(row)
                 except (GridError, OSError) as error:
@@ -72,6 +78,10 @@ class Follower:
 
     def _looked(self, row: Row, problem: str | None) -> None:
         due_at = time.time() + json.loads(row.sync_origin)["sync_seconds"]
-        still = datastores.update().where(datastores.c.id == row.id, datastores.c.sync_origin.is_not(None))
+        still = datastores.update().where(
+            datastores.c.id == row.id, datastores.c.sync_origin.is_not(None)
+        )
         with self._site.db.write() as conn:
-            conn.execute(still.values(sync_due_at=due_at, sync_problem=problem and printable(problem[:1000])))
+            conn.execute(
+                still.values(sync_due_at=due_at, sync_problem=problem and printable(problem[:1000]))
+            )

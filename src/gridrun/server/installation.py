@@ -10,12 +10,12 @@ from functools import lru_cache
 import sqlalchemy as sa
 
 from gridrun.backends.base import Backend, BackendContext, load_backend
+from gridrun.server.choosing_store import open_store
 from gridrun.server.collector import Collector
 from gridrun.server.db.database import Database
 from gridrun.server.db.tables import run_specs, teams, users
 from gridrun.server.logs import Logs
 from gridrun.server.snapshots import Snapshots
-from gridrun.server.store import FolderStore
 from gridrun.server.variables import Variables
 from gridrun.spec.errors import NotFound
 from gridrun.spec.home import Home
@@ -35,7 +35,7 @@ class Installation:
     def __init__(self, home: Home) -> None:
         home.folder("server")
         self.db = Database(home.database)
-        self.store = FolderStore(home.folder("store"))
+        self.store, self.store_url = open_store(self.db, home)
         self.snapshots = Snapshots(self.db, self.store)
         self.collector = Collector(self.db, self.store, self.snapshots.being_read)
         self.logs = Logs(home.folder("logs"))
@@ -45,6 +45,7 @@ class Installation:
 
         self.reconcile_soon = threading.Event()
         self.collect_soon = threading.Event()
+        self.follow_soon = threading.Event()
         self.on_run_finished: Callable[[str], None] = lambda run: None
         self.last_heard: dict[str, float] = {}  # by Placement, on the monotonic clock
 

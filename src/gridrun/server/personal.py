@@ -17,6 +17,7 @@ import uvloop
 
 from gridrun.server.activity import Activity
 from gridrun.server.api.app import create_app
+from gridrun.server.following import Follower
 from gridrun.server.installation import Installation
 from gridrun.server.reconciler import Reconciler
 from gridrun.server.runs import remove_leftovers
@@ -29,7 +30,7 @@ from gridrun.spec.wire import encode
 
 _log = logging.getLogger(__name__)
 
-# Events wake both. These timers catch what sends none: a freed GPU, an expired lease.
+# Events wake these loops. These timers catch what sends none: a freed GPU, an expired lease.
 _RECONCILE_SECONDS = 1.0
 _COLLECT_SECONDS = 60.0
 
@@ -45,6 +46,7 @@ def serve(home: Home) -> None:
     with contextlib.closing(Installation(home)) as site:
         remove_leftovers(site)
         reconciler, activity, key = Reconciler(site), Activity(), secrets.token_urlsafe(32)
+        follower = Follower(site, key)
         config = uvicorn.Config(
             create_app(site, activity, key),
             http="httptools",
@@ -67,7 +69,7 @@ def serve(home: Home) -> None:
         async def watch() -> None:
             while not (activity.closing or server.should_exit):
                 await asyncio.sleep(0.1)
-                if reconciler.has_work or site.reconcile_soon.is_set():
+                if reconciler.has_work or follower.has_work or site.reconcile_soon.is_set():
                     activity.touch()
                 # A lock file without links means that GRID_HOME was deleted.
                 is_installed = os.path.exists(sys.executable) and os.path.exists(__file__)
@@ -86,6 +88,8 @@ def serve(home: Home) -> None:
             site.on_run_finished = on_run_finished
             with (
                 _repeating(reconciler.step, site.reconcile_soon, _RECONCILE_SECONDS),
+                contextlib.closing(follower),
+                _repeating(follower.step, site.follow_soon, _RECONCILE_SECONDS),
                 _repeating(tidy, site.collect_soon, _COLLECT_SECONDS),
             ):
                 watcher = asyncio.create_task(watch())
@@ -94,7 +98,7 @@ def serve(home: Home) -> None:
 
         sockets = [_private_socket(home), socket.create_server(("127.0.0.1", 0), backlog=1024)]
         url = f"http://127.0.0.1:{sockets[1].getsockname()[1]}"
-        card = ServerCard(pid=os.getpid(), url=url, key=key, version=VERSION)
+        card = ServerCard(pid=os.getpid(), url=url, key=key, version=VERSION, store=site.store_url)
         write_private(home.server_card, encode(card))
         _log.info("gridrun %s listens at %s", VERSION, url)
         gc.freeze()

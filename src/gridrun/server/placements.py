@@ -141,7 +141,13 @@ def claim(site: Installation, token: str, asked: Claim) -> Assignment:
         work = conn.execute(_WORK, {"id": node.workload_id}).one()
     briefing = None
     if variables is not None:
-        briefing = Briefing(run_name=work.name, owner=node.owner_id, spec=spec, variables=variables)
+        briefing = Briefing(
+            run_name=work.name,
+            owner=node.owner_id,
+            team=node.team_id,
+            spec=spec,
+            variables=variables,
+        )
     return Assignment(
         experiment_id=node.workload_id,
         experiment_name=experiment_name(work.name, node.position),

@@ -7,8 +7,10 @@ import time
 import sqlalchemy as sa
 
 from gridrun.server import placements as placing
+from gridrun.server.datastores import pin
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import (
+    datastores,
     name_numbers,
     nodes,
     placements,
@@ -68,6 +70,7 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
                 )
             )
             conn.execute(run_specs.insert(), {"run_id": run, "spec": to_json(spec)})
+            pin(conn, user, run, spec.datastores)
             for batch in in_batches(enumerate(sweep.points())):
                 rows = [
                     {"id": f"{run}-{n}", "position": n, "args": point.args, "params": point.params}
@@ -180,7 +183,8 @@ def remove_leftovers(site: Installation) -> None:
         on_disk = {
             path.name for root in (site.variables.root, site.logs.root) for path in root.iterdir()
         }
-        for run in on_disk - set(conn.scalars(sa.select(runs.c.id))):
+        followed = sa.select(datastores.c.id).where(datastores.c.sync_origin.is_not(None))
+        for run in on_disk - set(conn.scalars(sa.select(runs.c.id).union_all(followed))):
             if re.fullmatch(r"[0-9a-f]{24}|\.draft-\w+", run):
                 _remove_files_of(site, run)
 

@@ -16,7 +16,7 @@ from blake3 import blake3
 
 from gridrun.server.db.database import Database, Row
 from gridrun.server.db.tables import packs, pieces, snapshot_packs, snapshots
-from gridrun.server.store import FolderStore
+from gridrun.server.store import Store
 from gridrun.snapshots.entries import pack_pieces
 from gridrun.snapshots.manifest import Manifest
 from gridrun.snapshots.packs import MAX_PACK_SIZE, verify_pack
@@ -93,13 +93,22 @@ def packs_of(conn: sa.Connection, snapshot: str) -> Sequence[int]:
 
 
 class Snapshots:
-    def __init__(
-        self, db: Database, store: FolderStore, clock: Callable[[], float] = time.time
-    ) -> None:
+    def __init__(self, db: Database, store: Store, clock: Callable[[], float] = time.time) -> None:
         self._db = db
         self._store = store
         self._clock = clock
         self._read_at: dict[str, float] = {}
+
+    def open_after(
+        self, conn: sa.Connection, team: str, snapshot: str, earlier: Sequence[str]
+    ) -> None:
+        """Open a snapshot that takes the leases of interrupted ones, and ends those."""
+        self._lease(conn, team, snapshot)
+        for one in earlier:
+            _link(conn, snapshot, packs_of(conn, one))
+        wrote = sa.select(sa.func.sum(snapshots.c.new_bytes)).where(snapshots.c.id.in_(earlier))
+        conn.execute(_SET, {"snapshot": snapshot, "new_bytes": conn.scalar(wrote) or 0})
+        doom(conn, earlier)
 
     def find(
         self, team: str, snapshot: str, hashes: Sequence[bytes]
@@ -149,6 +158,8 @@ class Snapshots:
         with self._db.write() as conn:
             stored = packs.update().where(this_pack, packs.c.state == "coming")
             if conn.execute(stored.values(state="stored")).rowcount and listed:
+                more = snapshots.c.new_bytes + sum(piece.size for piece in listed)
+                conn.execute(_SET.values(new_bytes=more), {"snapshot": snapshot})
                 # The driver's own statement: binding through SQLAlchemy doubles the time.
                 conn.exec_driver_sql(
                     "INSERT INTO pieces VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
@@ -190,8 +201,9 @@ class Snapshots:
             row = _readable(conn, team, snapshot)
         self.note_read(snapshot)
         key = manifest_key(team, snapshot, row.manifest_hash)
-        self._store.read(key, 0, 1)
-        return row.manifest_hash, self._store.stream(key)
+        blocks = self._store.stream(key)
+        # The first block is read here, where a failure can still be told.
+        return row.manifest_hash, itertools.chain([next(blocks, b"")], blocks)
 
     def read(self, team: str, snapshot: str, pack: int, offset: int, size: int) -> bytes:
         with self._db.read() as conn:

@@ -1,15 +1,39 @@
-"""The object store, as a folder. An object is whole and durable once a write returns."""
+"""The object store, and the one that is a folder."""
 
 import contextlib
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 from gridrun.server.reserve import leave_room
 from gridrun.spec.errors import Damaged, Unavailable
 from gridrun.spec.host import remove_tree, sync_path
 from gridrun.spec.units import MIB
+
+
+class Store(Protocol):
+    """An object is whole and durable once a write returns.
+
+    A missing object is Damaged, and trouble that may pass is Unavailable.
+    """
+
+    def location(self, key: str) -> str: ...
+
+    def draft(self) -> contextlib.AbstractContextManager[Path]: ...
+
+    def put(self, key: str, data: bytes | bytearray) -> None: ...
+
+    def put_draft(self, key: str, draft: Path) -> None: ...
+
+    def read(self, key: str, offset: int, size: int) -> bytes: ...
+
+    def stream(self, key: str) -> Iterator[bytes]: ...
+
+    def has_lost(self, key: str, size: int) -> bool: ...
+
+    def delete(self, key: str) -> None: ...
 
 
 class FolderStore:
@@ -85,5 +109,5 @@ class FolderStore:
         except OSError as error:
             raise Unavailable(
                 f"Cannot write to the store in {self._root}: {error.strerror}. "
-                "Free some space, for one with `grid delete run`."
+                "Free some space, for one by deleting Runs or Datastore versions."
             ) from error

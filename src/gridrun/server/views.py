@@ -1,8 +1,6 @@
 """Reads the database into the JSON that users see."""
 
-import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
@@ -22,6 +20,7 @@ from gridrun.server.logs import part_id
 from gridrun.server.placements import LIVE
 from gridrun.server.runs import RUNS_WITH_OWNERS, find_experiment, find_run
 from gridrun.server.snapshots import manifest_key
+from gridrun.server.times import seconds_between, timestamp
 from gridrun.spec.errors import NotFound
 from gridrun.spec.names import experiment_name, split_experiment_name
 from gridrun.spec.run import LOCAL
@@ -188,9 +187,9 @@ def _summary(run: Row) -> RunSummary:
         "command": run.command,
         "cluster": run.cluster,
         "owner": run.owner,
-        "created_at": _timestamp(run.created_at),
-        "finished_at": _timestamp(run.finished_at),
-        "seconds": _seconds(run.created_at, run.finished_at),
+        "created_at": timestamp(run.created_at),
+        "finished_at": timestamp(run.finished_at),
+        "seconds": seconds_between(run.created_at, run.finished_at),
     }
 
 
@@ -207,22 +206,12 @@ def _experiment(run: Row, row: Row) -> ExperimentView:
         "metrics": {},
         "cost": _cost(run),
         "notes": row.notes or [],
-        "started_at": _timestamp(row.started_at),
-        "finished_at": _timestamp(row.finished_at),
-        "seconds": _seconds(row.started_at, row.finished_at),
+        "started_at": timestamp(row.started_at),
+        "finished_at": timestamp(row.finished_at),
+        "seconds": seconds_between(row.started_at, row.finished_at),
     }
 
 
 def _cost(run: Row) -> float | None:
     """The user's own machine is free. Any other price is unknown, which is not zero."""
     return 0.0 if run.cluster == LOCAL else None
-
-
-def _timestamp(at: float | None) -> str | None:
-    return (
-        None if at is None else datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
-    )
-
-
-def _seconds(start: float | None, end: float | None) -> float | None:
-    return None if start is None else round(max(0.0, (end or time.time()) - start), 3)

@@ -102,7 +102,9 @@ class Cache:
         found = [CacheEntry(folder) for folder in self.root.glob("*/[!.]*")]
         return sorted(found, key=CacheEntry.last_used)
 
-    def reserve(self, entry: CacheEntry, card: Card, tick: Tick, *, at_least: int | None = None) -> None:
+    def reserve(
+        self, entry: CacheEntry, card: Card, tick: Tick, *, at_least: int | None = None
+    ) -> None:
         """Evict until the card's size fits, and write the card.
 
         With `at_least`, the card's size shrinks, as far as that, to half of what could be had.
@@ -171,5 +173,7 @@ def _is_in_use(entry: CacheEntry) -> bool:
 def _usage(entries: list[CacheEntry]) -> int:
     """Never too little: files count twice once the entry that they were linked from is gone."""
     cards = {entry.name: card for entry in entries if (card := entry.card())}
-    shared = (size for card in cards.values() for name, size in card.shared.items() if name in cards)
+    shared = (
+        size for card in cards.values() for name, size in card.shared.items() if name in cards
+    )
     return sum(card.size for card in cards.values()) - sum(shared)

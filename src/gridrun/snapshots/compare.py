@@ -33,7 +33,9 @@ def differences(old: Manifest, new: Manifest) -> Iterator[tuple[Change, Entry]]:
             before, after = next(olds, None), next(news, None)
 
 
-def damage(snapshot: Snapshot, on_progress: Callable[[int, int], None]) -> Iterator[tuple[str, str]]:
+def damage(
+    snapshot: Snapshot, on_progress: Callable[[int, int], None]
+) -> Iterator[tuple[str, str]]:
     """Each file that cannot be read back as it was stored, with the reason."""
     if snapshot.outside is not None:
         for entry, why in snapshot.outside.departures(snapshot.manifest.of_kind(Kind.FILE)):

@@ -66,6 +66,14 @@ class Entry(NamedTuple):
     def name(self) -> str:
         return os.fsdecode(self.path)
 
+    @property
+    def target(self) -> str:
+        return os.fsdecode(self.data or b"")
+
+    def content(self) -> tuple[int, int, bytes | None]:
+        """Equal for two entries that differ in nothing but their times and their places."""
+        return self.kind, self.mode, self.hash or self.data
+
     def pieces(self) -> list[Piece]:
         if self.place == Place.PACKED:
             return [Piece(self.hash or b"", self.pack or 0, self.offset or 0, self.size)]

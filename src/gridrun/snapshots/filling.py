@@ -51,18 +51,25 @@ class Filler:
             self.entry.folder.mkdir(exist_ok=True)
             snapshot = self.open_snapshot(self.entry.manifest)
             with snapshot.manifest, contextlib.ExitStack() as donor_in_use:
-                card = Card(family=self.family, size=snapshot.manifest.disk_size(), boot=psutil.boot_time())
+                card = Card(
+                    family=self.family, size=snapshot.manifest.disk_size(), boot=psutil.boot_time()
+                )
                 donor = self._reserve(snapshot.manifest, card, donor_in_use)
                 if self.entry.content.exists():  # a fill that was cut off goes on
                     _remove_strangers(self.entry.content, snapshot.manifest, None)
-                restorer = self._restorer(snapshot, fresh=not (donor or self.entry.content.exists()))
+                restorer = self._restorer(
+                    snapshot, fresh=not (donor or self.entry.content.exists())
+                )
                 if donor:
+                    self.entry.content.mkdir(exist_ok=True)
                     for path, twin, _ in snapshot.manifest.twins_in(donor.manifest):
                         self.tick()
                         restorer.link(path, os.fsencode(donor.content) + b"/" + check_path(twin))
                 return self._finish(restorer, card)
 
-    def _reserve(self, manifest: Manifest, card: Card, held: contextlib.ExitStack) -> CacheEntry | None:
+    def _reserve(
+        self, manifest: Manifest, card: Card, held: contextlib.ExitStack
+    ) -> CacheEntry | None:
         """Make room, and give the entry to link unchanged files from, if one can stay."""
         for donor in reversed(self.cache.entries()) if self.guarded else ():
             theirs = donor.card()
@@ -97,7 +104,11 @@ class Filler:
             self.on_progress(files, size)
 
         return Restorer(
-            snapshot, self.entry.content, fresh=fresh, writable=self.guarded, on_progress=on_progress
+            snapshot,
+            self.entry.content,
+            fresh=fresh,
+            writable=self.guarded,
+            on_progress=on_progress,
         )
 
     def _finish(self, restorer: Restorer, card: Card) -> Restored:
@@ -155,7 +166,10 @@ def _walk(root: Path) -> Iterator[tuple[bytes, os.stat_result]]:
     folders = [b""]
     while folders:
         folder = folders.pop()
-        with contextlib.suppress(FileNotFoundError, PermissionError), os.scandir(top + folder) as listed:
+        with (
+            contextlib.suppress(FileNotFoundError, PermissionError),
+            os.scandir(top + folder) as listed,
+        ):
             for found in listed:
                 is_folder = found.is_dir(follow_symlinks=False)
                 yield folder + found.name, found.stat(follow_symlinks=False)

@@ -2,7 +2,7 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +20,7 @@ _TABLES = (
     "size INTEGER, hash BLOB, place INTEGER, pack INTEGER, offset INTEGER, data BLOB) "
     "WITHOUT ROWID",
 )
+_ON_DISK = "max(1, (size + 4095) / 4096) * 4096"
 
 
 class Totals(NamedTuple):
@@ -28,16 +29,18 @@ class Totals(NamedTuple):
 
 
 class ManifestBuilder:
+    """Makes the file, or goes on with one that `_configure` has made safe to keep."""
+
     def __init__(self, path: Path, meta: dict[str, str]) -> None:
-        self._path = path
+        self.path = path
         with self._writing():
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-            self._db.executescript(
-                "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA locking_mode=EXCLUSIVE;"
-                f"BEGIN; PRAGMA application_id={_APPLICATION_ID};"
-                f"PRAGMA user_version={MANIFEST_FORMAT}; {';'.join(_TABLES)}"
-            )
-            self._db.executemany("INSERT INTO meta VALUES (?, ?)", meta.items())
+            self._configure()
+            self._db.execute(f"PRAGMA main.application_id={_APPLICATION_ID}")
+            self._db.execute(f"PRAGMA main.user_version={MANIFEST_FORMAT}")
+            for table in _TABLES:
+                self._db.execute(table.replace("TABLE", "TABLE IF NOT EXISTS"))
+            self._db.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", meta.items())
 
     def add(self, entries: Iterable[Entry]) -> None:
         """A later entry for a path replaces the earlier one."""
@@ -45,6 +48,14 @@ class ManifestBuilder:
             self._db.executemany(
                 "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", entries
             )
+
+    def packs(self) -> set[int]:
+        return _packs(lambda query, place: self._db.execute(query, (place,)))
+
+    def commit(self) -> None:
+        with self._writing():
+            self._db.execute("COMMIT")
+            self._db.execute("BEGIN")
 
     def finish(self) -> None:
         with self._writing():
@@ -54,13 +65,17 @@ class ManifestBuilder:
     def close(self) -> None:
         self._db.close()
 
+    def _configure(self) -> None:
+        """Sets the connection up, and begins a transaction."""
+        self._db.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; BEGIN")
+
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.OperationalError as error:
             raise Unavailable(
-                f"Cannot write a list of files in {self._path.parent}: {error}. Free some space."
+                f"Cannot write a list of files in {self.path.parent}: {error}. Free some space."
             ) from error
 
 
@@ -69,9 +84,7 @@ class Manifest:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._db = sqlite3.connect(
-            f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True, check_same_thread=False
-        )
+        self._db = sqlite3.connect(_read_only(path), uri=True, check_same_thread=False)
         try:
             self._check_format()
         except BaseException:
@@ -104,6 +117,20 @@ class Manifest:
             "WHERE path > ? AND path < ? ORDER BY path", folder + b"/", folder + b"0"
         )
 
+    def children(self, folder: bytes) -> Iterator[Entry]:
+        """What lies directly in a folder, at a cost that does not grow with what lies deeper."""
+        start = prefix = folder + b"/" if folder else b""
+        while True:
+            for entry in self._entries("WHERE path >= ? ORDER BY path", start):
+                if not entry.path.startswith(prefix):
+                    return
+                if (slash := entry.path.find(b"/", len(prefix))) >= 0:
+                    start = entry.path[:slash] + b"0"  # the byte after a slash
+                    break
+                yield entry
+            else:
+                return
+
     def of_kind(self, kind: Kind, *, deepest_first: bool = False) -> Iterator[Entry]:
         return self._entries(
             f"WHERE kind = ? ORDER BY path {'DESC' if deepest_first else ''}", kind
@@ -119,18 +146,38 @@ class Manifest:
         return Totals(files, int(size))
 
     def packs(self) -> set[int]:
-        query = "SELECT DISTINCT pack FROM entries WHERE place = ?"
-        packs = {pack for (pack,) in self._rows(query, Place.PACKED)}
-        for (data,) in self._rows("SELECT data FROM entries WHERE place = ?", Place.CHUNKED):
-            packs.update(piece.pack for piece in unpack_pieces(data))
-        return packs
+        return _packs(self._rows)
+
+    def disk_size(self) -> int:
+        """About what the tree takes on a disk with blocks of 4 KiB."""
+        return int(next(self._rows(f"SELECT total({_ON_DISK}) FROM entries"))[0])
+
+    def twins_in(self, other: Path) -> Iterator[tuple[bytes, bytes, int]]:
+        """Each file that another manifest has with the same content, mode and time.
+
+        Gives its path here, a path there, and its size on disk.
+        """
+        self._db.execute("ATTACH ? AS other", (_read_only(other),))
+        # Outside objects have no hash, and are the same by their key and ETag.
+        content = "coalesce(hash, path || data) AS content"
+        files = f"kind = {Kind.FILE} AND size > 0"
+        try:
+            yield from self._rows(
+                f"""SELECT path, twin, {_ON_DISK}
+                FROM (SELECT *, {content} FROM main.entries WHERE {files})
+                JOIN (SELECT min(path) AS twin, {content}, mode, mtime_ns FROM other.entries
+                      WHERE {files} GROUP BY content, mode, mtime_ns)
+                USING (content, mode, mtime_ns)"""
+            )
+        finally:
+            with contextlib.suppress(sqlite3.Error):  # if the caller stopped half way
+                self._db.execute("DETACH other")
 
     def content_digest(self) -> str:
         """Equal for two trees that differ in nothing but their times and their places."""
         digest = blake3()
         for entry in self.entries():
-            content = entry.data if entry.kind == Kind.LINK else entry.hash
-            digest.update(b"%b\0%d %d %r\0" % (entry.path, entry.kind, entry.mode, content))
+            digest.update(b"%b\0%d %d %r\0" % (entry.path, *entry.content()))
         return digest.hexdigest()
 
     def check_rows(self) -> None:
@@ -161,7 +208,22 @@ class Manifest:
     def _rows(self, query: str, *values: object) -> Iterator[Any]:
         try:
             cursor = self._db.execute(query, values)
-            while rows := cursor.fetchmany(256):
+            size = 2  # many callers want only the first
+            while rows := cursor.fetchmany(size):
+                size = min(4 * size, 512)
                 yield from rows
         except sqlite3.DatabaseError as error:
             raise Damaged(f"A snapshot's manifest is damaged: {error}.") from error
+
+
+def _packs(rows: Callable[[str, int], Iterable[Any]]) -> set[int]:
+    packs = {
+        pack for (pack,) in rows("SELECT DISTINCT pack FROM entries WHERE place = ?", Place.PACKED)
+    }
+    for (data,) in rows("SELECT data FROM entries WHERE place = ?", Place.CHUNKED):
+        packs.update(piece.pack for piece in unpack_pieces(data))
+    return packs
+
+
+def _read_only(path: Path) -> str:
+    return f"{path.absolute().as_uri()}?mode=ro&immutable=1"

@@ -21,7 +21,7 @@ class OutsideObjects:
     def departures(self, files: Iterable[Entry]) -> Iterator[tuple[Entry, str]]:
         """Those of these files, given in path order, that changed or vanished, by one listing."""
         single = self._bucket.single()
-        listing = iter([single]) if single else self._bucket.list()
+        listing = iter([single]) if single else self._bucket.list(lambda key, why: None)
         found = next(listing, None)
         for entry in files:
             key, etag = _key_and_etag(entry)

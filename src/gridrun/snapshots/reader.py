@@ -12,8 +12,8 @@ from blake3 import blake3
 from gridrun.snapshots.depot import Depot
 from gridrun.snapshots.entries import Entry, Place
 from gridrun.snapshots.manifest import Manifest
-from gridrun.spec.errors import Damaged, GridError
 from gridrun.snapshots.packs import MAX_PACK_SIZE
+from gridrun.spec.errors import Damaged, GridError
 from gridrun.spec.units import MIB, count
 
 # Reading this much that nobody wants is cheaper than another request.
@@ -47,20 +47,16 @@ class Snapshot:
         self.id = snapshot_id
         self.manifest = manifest
         self._depot = depot
-        self._outside = None
+        self.outside = None
         if source := manifest.meta("source"):
             from gridrun.snapshots.outside import OutsideObjects
 
-            self._outside = OutsideObjects(source, variables)
+            self.outside = OutsideObjects(source, variables)
 
     @classmethod
     def fetch(cls, depot: Depot, snapshot_id: str, manifest: Path) -> Self:
         depot.fetch_manifest(snapshot_id, manifest)
         return cls(depot, snapshot_id, Manifest(manifest))
-
-    @property
-    def is_outside(self) -> bool:
-        return self._outside is not None
 
     def read_pack(self, pack: int, offset: int = 0, size: int = MAX_PACK_SIZE) -> bytes:
         """Unchecked bytes, which are fewer at the pack's end and none if it is lost."""
@@ -76,9 +72,9 @@ class Snapshot:
 
     def read_outside(self, entry: Entry, offset: int, size: int) -> bytes:
         """A part of an outside object. Raises Damaged, naming it, if it changed or vanished."""
-        if self._outside is None:
+        if self.outside is None:
             raise Damaged(f"The manifest does not say where {entry.name!r} lies.")
-        return self._outside.read(entry, offset, size)
+        return self.outside.read(entry, offset, size)
 
     @classmethod
     @contextlib.contextmanager

@@ -18,6 +18,7 @@ from gridrun.spec.errors import Conflict
 from gridrun.spec.units import MIB
 
 _READERS = 4
+_OUTSIDE_READERS = 32  # each small object is a request of its own
 _KEPT_MODE_BITS = 0o1777  # a snapshot cannot hand out setuid or setgid
 
 
@@ -42,11 +43,13 @@ class Restorer:
         root: Path,
         *,
         fresh: bool,
+        writable: bool = True,
         on_progress: Callable[[int, int], None] = lambda files, size: None,
     ) -> None:
         self._snapshot = snapshot
         self._root = os.fsencode(root) + b"/"
         self._fresh = fresh
+        self._mode_bits = _KEPT_MODE_BITS if writable else _KEPT_MODE_BITS & ~0o222
         self._on_progress = on_progress
         self._real_folders: set[bytes] = set()
         self._damaged: list[str] = []
@@ -70,6 +73,12 @@ class Restorer:
             sorted((entry for entry in entries if entry.kind == Kind.FOLDER), reverse=True),
         )
 
+    def link(self, path: bytes, twin: bytes) -> None:
+        """Hard-link a file that is the same. If that fails, as at the link limit, it is fetched."""
+        self._make_folder(check_path(path).rpartition(b"/")[0])
+        with contextlib.suppress(OSError):
+            os.link(twin, self._root + path, follow_symlinks=False)
+
     def abandon(self) -> None:
         """From another thread: stop soon, leaving no part of a file."""
         self._abandoned = True
@@ -86,20 +95,21 @@ class Restorer:
         for folder in folders:
             self._make_folder(check_path(folder.path))
             os.utime(self._root + folder.path, ns=(folder.mtime_ns, folder.mtime_ns))
-            os.chmod(self._root + folder.path, folder.mode & _KEPT_MODE_BITS)
+            os.chmod(self._root + folder.path, folder.mode & self._mode_bits)
         if self._damaged:
             raise DamagedFiles(self._damaged)
         return self._done
 
     def _write_files(self, files: Iterable[Entry]) -> None:
         running: deque[Future[None]] = deque()
-        with ThreadPoolExecutor(_READERS, thread_name_prefix="restore") as pool:
+        readers = _OUTSIDE_READERS if self._snapshot.outside else _READERS
+        with ThreadPoolExecutor(readers, thread_name_prefix="restore") as pool:
             try:
                 for group in grouped(self._missing(files)):
                     if group[0].place == Place.INLINE:
                         self._write_group(group)
                         continue
-                    if len(running) >= 2 * _READERS:
+                    if len(running) >= 2 * readers:
                         running.popleft().result()
                     running.append(pool.submit(self._write_group, group))
                 for task in running:
@@ -143,7 +153,7 @@ class Restorer:
                 self._on_progress(0, len(block))
                 while (written := os.write(descriptor, block)) < len(block):
                     block = memoryview(block)[written:]
-            os.fchmod(descriptor, entry.mode & _KEPT_MODE_BITS)
+            os.fchmod(descriptor, entry.mode & self._mode_bits)
             os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
             if not self._fresh:
                 _replace(draft, target)

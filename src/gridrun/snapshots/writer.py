@@ -1,8 +1,10 @@
 """Stores a tree as a snapshot, in memory that does not grow with the tree."""
 
+import itertools
 import operator
 import os
 import stat
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Self
@@ -37,24 +39,26 @@ class FileChanged(GridError):
 
 
 class SnapshotWriter:
-    """Add entries, then `finish`. The manifest is left at `manifest`, which must not exist."""
+    """Add entries, then `finish`. A path for the manifest must be free; the file stays."""
 
     def __init__(
         self,
         depot: Depot,
-        manifest: Path,
+        manifest: Path | ManifestBuilder,
         *,
+        snapshot: str | None = None,
         base: str | None = None,
         inline: bool = True,
         on_bytes: Callable[[int], None] = lambda _: None,
     ) -> None:
-        self.id = new_id()
+        self.id = snapshot or new_id()
         self._depot = depot
-        self._manifest = manifest
-        self._builder = ManifestBuilder(manifest, {"base": base} if base else {})
+        if isinstance(manifest, Path):
+            manifest = ManifestBuilder(manifest, {"base": base} if base else {})
+        self._builder = manifest
         self._packer = Packer(depot, self.id)
         self._inline_left = _INLINE_BUDGET if inline else 0
-        self._on_bytes = on_bytes
+        self.on_bytes = on_bytes
         self._batch: list[Entry] = []  # a PACKED one with `data` still waits for its place
         self._batch_bytes = 0
 
@@ -100,7 +104,7 @@ class SnapshotWriter:
                 is_still = entry.size == size and _times_and_size(before) == _times_and_size(after)
                 if is_still or (may_grow and entry.size == size < after.st_size):
                     break
-                self._on_bytes(-entry.size)
+                self.on_bytes(-entry.size)
                 before = after
             else:
                 raise FileChanged(path)
@@ -109,40 +113,24 @@ class SnapshotWriter:
         self.add_entry(entry)
         return before
 
+    def add_blocks(self, path: bytes, mode: int, mtime_ns: int, blocks: Iterable[bytes]) -> None:
+        """Add a file from a stream, whose blocks but the last have the size of a piece."""
+        rest = iter(blocks)
+        first = deque(itertools.islice(rest, 2))
+        if len(first) < 2:
+            self.add_entry(self._small(path, mode, mtime_ns, b"".join(first)))
+        else:
+            chunks = itertools.chain((first.popleft() for _ in range(2)), rest)
+            self.add_entry(self._large(path, mode, mtime_ns, chunks))
+
     def add_entry(self, entry: Entry) -> None:
         self._batch.append(entry)
         self._batch_bytes += len(entry.data or b"")
         if self._batch_bytes >= PIECE_SIZE or len(self._batch) >= _BATCH_ENTRIES:
-            self._flush()
+            self.flush()
 
-    def finish(self) -> str:
-        self._flush()
-        self._packer.finish()
-        self._builder.finish()
-        self._depot.seal(self.id, self._manifest)
-        return self.id
-
-    def _small(self, path: bytes, mode: int, mtime_ns: int, data: bytes) -> Entry:
-        size, place = len(data), _PACKED
-        if size <= self._inline_left and size <= _INLINE_FILE:
-            self._inline_left -= size
-            place = Place.INLINE
-        self._on_bytes(size)
-        digest = blake3(data).digest()
-        return Entry(path, _FILE, mode, mtime_ns, size, digest, place, None, None, data)
-
-    def _large(self, path: bytes, mode: int, mtime_ns: int, chunks: Iterable[bytes]) -> Entry:
-        whole = blake3()
-        pieces: list[Piece] = []
-        for chunk in chunks:
-            whole.update(chunk)
-            pieces += self._packer.place([(blake3(chunk).digest(), chunk)])
-            self._on_bytes(len(chunk))
-        size = sum(piece.size for piece in pieces)
-        listing = pack_pieces(pieces)
-        return Entry(path, _FILE, mode, mtime_ns, size, whole.digest(), Place.CHUNKED, data=listing)
-
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Put all that was added in the manifest."""
         batch, self._batch, self._batch_bytes = self._batch, [], 0
         waiting = [
             (position, (entry.hash, entry.data))
@@ -153,6 +141,39 @@ class SnapshotWriter:
         for (position, _), piece in zip(waiting, pieces, strict=True):
             batch[position] = Entry._make((*batch[position][:7], piece.pack, piece.offset, None))
         self._builder.add(batch)
+
+    def checkpoint(self) -> None:
+        """Store all that was added, and commit the manifest as far as that."""
+        self.flush()
+        self._packer.finish()
+        self._builder.commit()
+
+    def finish(self) -> str:
+        self.flush()
+        self._packer.finish()
+        self._builder.finish()
+        self._depot.seal(self.id, self._builder.path)
+        return self.id
+
+    def _small(self, path: bytes, mode: int, mtime_ns: int, data: bytes) -> Entry:
+        size, place = len(data), _PACKED
+        if size <= self._inline_left and size <= _INLINE_FILE:
+            self._inline_left -= size
+            place = Place.INLINE
+        self.on_bytes(size)
+        digest = blake3(data).digest()
+        return Entry(path, _FILE, mode, mtime_ns, size, digest, place, None, None, data)
+
+    def _large(self, path: bytes, mode: int, mtime_ns: int, chunks: Iterable[bytes]) -> Entry:
+        whole = blake3()
+        pieces: list[Piece] = []
+        for chunk in chunks:
+            whole.update(chunk)
+            pieces += self._packer.place([(blake3(chunk).digest(), chunk)])
+            self.on_bytes(len(chunk))
+        size = sum(piece.size for piece in pieces)
+        listing = pack_pieces(pieces)
+        return Entry(path, _FILE, mode, mtime_ns, size, whole.digest(), Place.CHUNKED, data=listing)
 
 
 def _chunks(descriptor: int, size: int) -> Iterator[bytes]:

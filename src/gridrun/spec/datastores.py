@@ -22,7 +22,9 @@ class Reference(NamedTuple):
     owner: str | None = None
 
     def __str__(self) -> str:
-        return ":".join(str(part) for part in (self.owner, self.name, self.version) if part is not None)
+        return ":".join(
+            str(part) for part in (self.owner, self.name, self.version) if part is not None
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ class ServerCard:
     url: str
     key: str
     version: str
+    store: str | None = None  # the URL, if it is a bucket
 
 
 @dataclass(frozen=True)

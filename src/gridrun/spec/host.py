@@ -15,13 +15,13 @@ from pathlib import Path
 _MAX_SOCKET_PATH = 100
 
 
-def try_lock(path: Path, *, patience: float = 0) -> int | None:
+def try_lock(path: Path, *, patience: float = 0, shared: bool = False) -> int | None:
     """A descriptor that holds the lock until it is closed, or None if another keeps it."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     deadline = time.monotonic() + patience
     while True:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
             return descriptor
         except BlockingIOError:
             if time.monotonic() >= deadline:

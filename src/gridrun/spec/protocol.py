@@ -36,6 +36,7 @@ class Briefing:
 
     run_name: str
     owner: str
+    team: str
     spec: RunSpec
     variables: dict[str, str]
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from gridrun.spec.datastores import Attachment
 from gridrun.spec.environment import EnvironmentPlan
 from gridrun.spec.errors import InvalidInput
 from gridrun.spec.left_out import LeftOut
@@ -108,6 +109,7 @@ class RunSpec:
     actions: ActionLists = ActionLists()
     env: dict[str, str | None] = field(default_factory=dict)  # None is forwarded, and secret
     mounts: list[Mount] = field(default_factory=list)
+    datastores: list[Attachment] = field(default_factory=list)
     scratch_path: str | None = None
     grace: float = DEFAULT_GRACE
     umask: int = 0o022

@@ -64,12 +64,19 @@ class RunSummary(TypedDict):
     seconds: float | None
 
 
+class AttachmentView(TypedDict):
+    name: str
+    version: int
+    path: str
+
+
 class SpecView(TypedDict):
     strategy: str
     seed: int | None
     resources: ResourcesView
     code: CodeView
     environment: EnvironmentView
+    datastores: list[AttachmentView]
 
 
 class RunView(RunSummary, SpecView):
@@ -114,6 +121,40 @@ class ArtifactSet(TypedDict):
     location: str
 
 
+class Skipped(TypedDict):
+    path: str
+    reason: str
+
+
+class DatastoreView(TypedDict):
+    """One version. An incomplete one has no number and no totals."""
+
+    name: str
+    version: int | None
+    state: str
+    files: int | None
+    bytes: int | None
+    new_bytes: int
+    owner: str
+    created_at: str | None
+    source: str
+    no_copy: bool
+    hpd: bool
+    hpd_preload: bool
+    hpd_capacity: int | None
+    hpd_throughput: str
+    sync_seconds: float | None
+    sync_problem: str | None
+    skipped: list[Skipped]
+    skipped_count: int
+    snapshot: str
+
+
+class UploadBegun(TypedDict):
+    snapshot: str
+    newest_digest: str | None
+
+
 def describe_spec(spec: RunSpec, built_packages: dict[str, str] | None = None) -> SpecView:
     code, plan, needs = spec.code, spec.environment, spec.needs
     return {
@@ -127,6 +168,9 @@ def describe_spec(spec: RunSpec, built_packages: dict[str, str] | None = None) -
             "commit": code.commit,
             "dirty": code.dirty,
         },
+        "datastores": [
+            {"name": one.name, "version": one.version, "path": one.path} for one in spec.datastores
+        ],
         "environment": {
             "python": plan.python,
             "dependency_file": plan.dependency_file,

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Protocol
 
 from gridrun.client.api import Client
-from gridrun.client.datastores.folders import FolderSource, Skip
-from gridrun.client.datastores.index import UNSURE, Listed, UploadIndex
+from gridrun.client.datastores.folders import FolderSource
+from gridrun.client.datastores.index import Listed, UploadIndex
 from gridrun.client.datastores.requests import CreateRequest, UploadFolder, is_web_url
 from gridrun.snapshots.buckets import Bucket, credentials_of, is_bucket_url, locate
 from gridrun.snapshots.entries import Entry, Kind
@@ -24,7 +24,6 @@ from gridrun.snapshots.writer import FileChanged, SnapshotWriter
 from gridrun.spec.datastores import SKIPPED_KEPT, UploadEnd, UploadStart
 from gridrun.spec.errors import GridError, Unavailable
 from gridrun.spec.home import Home
-from gridrun.spec.host import remove_tree
 from gridrun.spec.views import DatastoreView
 from gridrun.spec.wire import to_json
 
@@ -55,7 +54,9 @@ def create_version(
     kept = UploadFolder.of(home, request)
     with kept.locked(lambda: watcher.on_stage("Waiting for another upload", None, None)):
         upload = _Upload(client, request, watcher, kept.path, home)
-        begun = client.begin_upload(request.name, UploadStart(key=kept.key, origin=request.stored()))
+        begun = client.begin_upload(
+            request.name, UploadStart(key=kept.key, origin=request.stored())
+        )
         if not is_sync:
             kept.mark_pending(request)
         try:
@@ -92,7 +93,7 @@ class _Upload:
 
             address = locate(origin.source, os.environ, endpoint=origin.endpoint)
             bucket = Bucket(address, os.environ)
-            self._source = BucketSource(bucket, address, self._skip, no_copy=origin.no_copy)
+            self._source = BucketSource(bucket, self._skip, no_copy=origin.no_copy)
             self._meta = {"source": to_json(address)} if origin.no_copy else {}
         elif not is_web_url(origin.source):
             self._source = FolderSource(Path(origin.source), home.root, self._skip)
@@ -128,10 +129,10 @@ class _Upload:
         with tempfile.TemporaryFile(dir=self._folder) as spill:
             self._watcher.on_stage("Looking for changes", None, None)
             changed, sizes, files, size = index.changed(source.listing()), [], 0, 0
-            while batch := [tuple(item) for item in itertools.islice(changed, _BATCH)]:
-                sizes.append(spill.write(marshal.dumps(batch)))
-                files += sum(not item[0].endswith(b"/") for item in batch)
-                size += sum(item[2] for item in batch)
+            while batch := list(itertools.islice(changed, _BATCH)):
+                sizes.append(spill.write(marshal.dumps(list(map(tuple, batch)))))
+                files += sum(not item.key.endswith(b"/") for item in batch)
+                size += sum(item.size for item in batch)
             spill.seek(0)
             items = (item for length in sizes for item in marshal.loads(spill.read(length)))
             self._watcher.on_stage("Uploading", files, 0 if self._origin.no_copy else size)
@@ -182,7 +183,9 @@ class _Upload:
             elif one.kind == Kind.FILE:
                 writer.add_blocks(one.path, one.mode, one.mtime_ns, one.blocks)
             else:
-                writer.add_entry(Entry(one.path, one.kind, one.mode, one.mtime_ns, data=one.link_target))
+                writer.add_entry(
+                    Entry(one.path, one.kind, one.mode, one.mtime_ns, data=one.link_target)
+                )
             self._watcher.on_progress(one.kind != Kind.FOLDER, 0)
 
     def _count_bytes(self, size: int) -> None:

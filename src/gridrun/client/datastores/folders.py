@@ -23,7 +23,14 @@ _SETTLED_NS = 20_000_000
 _SETTLED_IN_WHOLE_SECONDS_NS = 2_000_000_000
 _SPECIAL = {stat.S_IFSOCK: "a socket", stat.S_IFIFO: "a named pipe"}
 # These say that a file is unreadable. Any other error, such as EIO, must not shrink a dataset.
-_UNREADABLE = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_UNREADABLE = (
+    errno.EACCES,
+    errno.EPERM,
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.ELOOP,
+    errno.ENAMETOOLONG,
+)
 
 
 class FolderSource:
@@ -42,7 +49,9 @@ class FolderSource:
             return iter([Listed(self._name, _fingerprint(status), status.st_size, None)])
         return self._list(b"", (_identity(os.stat(self._root)),))
 
-    def store(self, items: Iterable[Listed], writer: SnapshotWriter) -> Iterator[tuple[bytes, int | None]]:
+    def store(
+        self, items: Iterable[Listed], writer: SnapshotWriter
+    ) -> Iterator[tuple[bytes, int | None]]:
         """Add each, and yield its key with its fingerprint, or with None if it was left out."""
         for key, fingerprint, _, entry in items:
             if entry is not None:
@@ -167,7 +176,9 @@ def _whole(key: bytes, entry: Entry) -> Listed:
 
 def _fingerprint(status: os.stat_result) -> int:
     # The hash of integers is the same in every process. No program can set a file's ctime.
-    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, status.st_mode))
+    return hash(
+        (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, status.st_mode)
+    )
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

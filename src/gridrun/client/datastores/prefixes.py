@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from gridrun.client.datastores.folders import Skip, fingerprint_of
 from gridrun.client.datastores.index import UNSURE, Listed
-from gridrun.snapshots.buckets import Bucket, BucketAddress, ObjectInfo
+from gridrun.snapshots.buckets import Bucket, ObjectInfo
 from gridrun.snapshots.entries import Entry, Kind, Place, check_path
 from gridrun.snapshots.outside import outside_data
 from gridrun.snapshots.packs import PIECE_SIZE
@@ -16,9 +16,9 @@ _FILE_MODE, _FOLDER_MODE = 0o644, 0o755
 
 
 class BucketSource:
-    def __init__(self, bucket: Bucket, address: BucketAddress, skip: Skip, *, no_copy: bool) -> None:
+    def __init__(self, bucket: Bucket, skip: Skip, *, no_copy: bool) -> None:
         self._bucket = bucket
-        self._url = address.url
+        self._url = bucket.address.url
         self._skip = skip
         self._no_copy = no_copy
         self._single = bucket.single()
@@ -54,7 +54,9 @@ class BucketSource:
         if not last:
             raise NotFound(f"There is no object under {self._url}. Check the prefix.")
 
-    def store(self, items: Iterable[Listed], writer: SnapshotWriter) -> Iterator[tuple[bytes, int | None]]:
+    def store(
+        self, items: Iterable[Listed], writer: SnapshotWriter
+    ) -> Iterator[tuple[bytes, int | None]]:
         items, ahead = itertools.tee(items)
         contents = self._bucket.read_many(self._small_objects(ahead))
         for item in items:
@@ -66,9 +68,13 @@ class BucketSource:
             elif self._no_copy:
                 data = outside_data(detail[3], is_single=self._single is not None)
                 place = Place.OUTSIDE
-                writer.add_entry(Entry(key, Kind.FILE, _FILE_MODE, detail[2], size, None, place, data=data))
+                writer.add_entry(
+                    Entry(key, Kind.FILE, _FILE_MODE, detail[2], size, None, place, data=data)
+                )
             elif size > PIECE_SIZE:
-                writer.add_blocks(key, _FILE_MODE, detail[2], self._blocks(ObjectInfo._make(detail)))
+                writer.add_blocks(
+                    key, _FILE_MODE, detail[2], self._blocks(ObjectInfo._make(detail))
+                )
             else:
                 _, content = next(contents)
                 if isinstance(content, Damaged):

@@ -60,7 +60,9 @@ def make_request(
         raise InvalidInput(f"{flag} needs a source in a bucket: s3://, gs:// or az://.")
     elif is_web_url(source):
         last_part = unquote(re.split(r"[?#]", source)[0]).rstrip("/").rpartition("@")[2]
-    elif not source or "\0" in source or (re.match(r"\w+://", source) and not os.path.exists(source)):
+    elif (
+        not source or "\0" in source or (re.match(r"\w+://", source) and not os.path.exists(source))
+    ):
         raise InvalidInput(
             f"{source.partition('//')[0]!r} is no source. Give a folder, a file, or a URL that "
             "starts with http://, https://, s3://, gs:// or az://."
@@ -68,7 +70,9 @@ def make_request(
     else:
         path = os.path.expanduser(source)
         # abspath would take `link/..` for the folder that holds the link.
-        source = last_part = os.path.realpath(path) if ".." in Path(path).parts else os.path.abspath(path)
+        source = last_part = (
+            os.path.realpath(path) if ".." in Path(path).parts else os.path.abspath(path)
+        )
         check_local_source(Path(source))
     seconds = None if sync is None else parse_duration(sync, "--sync")
     if seconds is not None and seconds < 1:

@@ -20,7 +20,9 @@ def label(version: DatastoreView) -> str:
     return f"{version['name']}:{version['version']}"
 
 
-def list_entries(client: Client, version: DatastoreView, path: str, *, recursive: bool) -> Iterator[Entry]:
+def list_entries(
+    client: Client, version: DatastoreView, path: str, *, recursive: bool
+) -> Iterator[Entry]:
     wanted = os.fsencode(posixpath.normpath("/" + path).lstrip("/"))
     with Snapshot.opened(client.depot, version["snapshot"]) as snapshot:
         manifest = snapshot.manifest

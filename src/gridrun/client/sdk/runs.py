@@ -12,6 +12,7 @@ from typing import Self
 from gridrun.client.api import Client
 from gridrun.client.logs import read_logs
 from gridrun.client.sdk.artifacts import Artifact, list_artifacts
+from gridrun.client.sdk.datastores import Datastore
 from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
 from gridrun.client.submit.options import with_config
 from gridrun.client.submit.submitting import Voice, plan_run, submit
@@ -132,6 +133,8 @@ class Run:
         framework: str | None = None,
         env: Mapping[str, str | None] | None = None,
         actions: Actions | None = None,
+        datastore: Datastore | str | Sequence[Datastore | str] | None = None,
+        datastore_mount_dir: str | None = None,
         mount: str | Sequence[str] = (),
         scratch: ScratchSpace | None = None,
         grace: str | float | None = None,
@@ -142,6 +145,9 @@ class Run:
         self._command = None if run_command is None else _words(run_command)
         self._config = None if config is None else Path(config)
         self._is_stored = run_command is None
+        self._datastores = (
+            [datastore] if isinstance(datastore, Datastore | str) else [*(datastore or ())]
+        )
         resources, actions = resources or Resources(), actions or Actions()
         memory_gb = None if resources.memory_gb is None else f"{resources.memory_gb}G"
         options = RunOptions(
@@ -166,6 +172,7 @@ class Run:
             on_build_end=_several(actions.on_build_end),
             on_experiment_start=_several(actions.on_experiment_start),
             on_experiment_end=_several(actions.on_experiment_end),
+            datastore_mount_dir=datastore_mount_dir,
             mount=_several(mount),
             scratch_size=None if scratch is None else scratch.size_gb,
             scratch_mount_path=None if scratch is None else scratch.mount_path,
@@ -208,7 +215,12 @@ class Run:
         """Snapshot the code around the current folder, and return once the Run is stored."""
         if self._is_stored or not self._command:
             raise Conflict(f"{self._name} has started already. Make a new Run with a run_command.")
-        options, cautions = with_config(self._options, self._config)
+        references = (
+            one._stored_reference() if isinstance(one, Datastore) else str(one)
+            for one in self._datastores
+        )
+        flags = dataclasses.replace(self._options, datastore=tuple(references))
+        options, cautions = with_config(flags, self._config)
         if options.dry_run:
             raise InvalidInput(
                 "The config file asks for a dry run, which only `grid run` can show."

@@ -28,18 +28,26 @@ class Wanted:
     mount_dir: str | None
 
 
-def wanted_datastores(options: RunOptions, args: Sequence[str], sweep: SweepPlan, mount_dir: str | None) -> Wanted:
+def wanted_datastores(
+    options: RunOptions, args: Sequence[str], sweep: SweepPlan, mount_dir: str | None
+) -> Wanted:
     by_option = list(options.datastore)
     if options.datastore_name:
         version = "" if options.datastore_version is None else f":{options.datastore_version}"
         by_option.append(options.datastore_name + version)
     elif options.datastore_version is not None:
-        raise InvalidInput("--datastore_version needs --datastore_name. Give both, or --datastore NAME:VERSION.")
+        raise InvalidInput(
+            "--datastore_version needs --datastore_name. Give both, or --datastore NAME:VERSION."
+        )
     in_arguments: dict[str, None] = {}
     for point in sweep.points() if any("grid:" in arg for arg in args) else ():
-        in_arguments |= dict.fromkeys(name for arg in point.args if (name := named_in(arg)) is not None)
+        in_arguments |= dict.fromkeys(
+            name for arg in point.args if (name := named_in(arg)) is not None
+        )
     if len({*by_option, *in_arguments}) > MAX_DATASTORES:
-        raise InvalidInput(f"A Run can attach at most {MAX_DATASTORES} Datastores. Split the sweep.")
+        raise InvalidInput(
+            f"A Run can attach at most {MAX_DATASTORES} Datastores. Split the sweep."
+        )
     for text in by_option:
         parse_reference(text)
     for text in in_arguments:
@@ -73,10 +81,16 @@ def pin(client: Client, wanted: Wanted) -> list[Attachment]:
         pinned[one.snapshot] = dataclasses.replace(one, spellings=(*one.spellings, text))
     if wanted.mount_dir and len(pinned) == 1:
         return [dataclasses.replace(one, path=wanted.mount_dir) for one in pinned.values()]
-    folder, names = wanted.mount_dir or DATASTORES_FOLDER, Counter(one.name for one in pinned.values())
+    folder, names = (
+        wanted.mount_dir or DATASTORES_FOLDER,
+        Counter(one.name for one in pinned.values()),
+    )
     return [
         dataclasses.replace(
-            one, path=posixpath.join(folder, one.name if names[one.name] == 1 else f"{one.name}@{one.version}")
+            one,
+            path=posixpath.join(
+                folder, one.name if names[one.name] == 1 else f"{one.name}@{one.version}"
+            ),
         )
         for one in pinned.values()
     ]

@@ -31,6 +31,10 @@ def with_config(flags: RunOptions, config: Path | None) -> tuple[RunOptions, lis
     # A flag also wins over the keys that serve only the choice which it replaces.
     if flags.localdir:
         from_file = dataclasses.replace(from_file, repo=None)
+    if flags.datastore:
+        from_file = dataclasses.replace(from_file, datastore_name=None, datastore_version=None)
+    if flags.datastore_name:
+        from_file = dataclasses.replace(from_file, datastore=(), datastore_version=None)
     if flags.strategy and from_file.strategy not in (None, flags.strategy):
         from_file = dataclasses.replace(from_file, num_trials=None)
     return from_file.overridden_by(flags), warnings
@@ -41,7 +45,6 @@ def check_options(options: RunOptions, notice: Say) -> None:
     unavailable = {
         "several nodes": (options.nodes or 1) > 1,
         "a Dockerfile": options.dockerfile,
-        "a Datastore": options.datastore or options.datastore_name,
         "auto_resume": options.auto_resume,
         "the torchelastic framework": options.framework == "torchelastic",
     }

@@ -42,6 +42,11 @@ def scratch_path(options: RunOptions, home: Path) -> str | None:
     return _mount_point(options.scratch_mount_path or DEFAULT_SCRATCH, "The scratch space", home)
 
 
+def datastore_folder(options: RunOptions, home: Path) -> str | None:
+    folder = options.datastore_mount_dir
+    return _mount_point(folder, "--datastore_mount_dir", home) if folder else None
+
+
 def check_mount_points(paths: Sequence[str], start_folder: str) -> None:
     for path in paths:
         if paths.count(path) > 1:

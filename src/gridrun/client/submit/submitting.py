@@ -12,8 +12,8 @@ from pathlib import Path
 from gridrun.client.api import Client
 from gridrun.client.code import CodeTree, select_code
 from gridrun.client.environment import plan_environment
+from gridrun.client.submit import data, paths
 from gridrun.client.submit import options as checked
-from gridrun.client.submit import paths
 from gridrun.client.submit.options import Say
 from gridrun.snapshots.manifest import Manifest
 from gridrun.snapshots.writer import SnapshotWriter
@@ -44,6 +44,7 @@ class Plan:
     submission: Submission  # its code is not stored yet
     sweep: SweepPlan
     tree: CodeTree
+    datastores: data.Wanted  # not pinned yet
 
 
 @contextlib.contextmanager
@@ -72,6 +73,9 @@ def plan_run(
         experiment_start=options.on_experiment_start,
         experiment_end=options.on_experiment_end,
     )
+    wanted = data.wanted_datastores(options, args, sweep, paths.datastore_folder(options, home))
+    if wanted.mount_dir and (wanted.by_option or wanted.in_arguments):
+        points.append(wanted.mount_dir)
     covered = [point for point in points if not point.startswith("/")]
     with select_code(cwd, repo=options.repo, home=home, mounted=covered) as tree:
         paths.check_mount_points(points, tree.start_folder)
@@ -120,7 +124,7 @@ def plan_run(
         submission = Submission(
             id=new_id(), name=options.name, name_stem=stem, spec=spec, variables=variables
         )
-        yield Plan(submission, sweep, tree)
+        yield Plan(submission, sweep, tree, wanted)
 
 
 def submit(client: Client, plan: Plan, voice: Voice) -> str:
@@ -128,6 +132,11 @@ def submit(client: Client, plan: Plan, voice: Voice) -> str:
     submission, spec = plan.submission, plan.submission.spec
     needs = client.check(spec.cluster, submission.name, spec.needs)
     voice.tell(f"Each Experiment gets {needs}.")
+    datastores = data.pin(client, plan.datastores)
+    taken = [mount.path for mount in spec.mounts] + [one.path for one in datastores]
+    paths.check_mount_points(taken, spec.code.start_folder)
+    for one in datastores:
+        voice.tell(f"Datastore {one} is at {one.path}.")
     root = os.fsencode(plan.tree.root) + b"/"
     with tempfile.TemporaryDirectory(prefix="grid-") as folder:
         with SnapshotWriter(client.depot, Path(folder, "manifest")) as writer:
@@ -141,7 +150,7 @@ def submit(client: Client, plan: Plan, voice: Voice) -> str:
             code = dataclasses.replace(
                 spec.code, snapshot=snapshot, digest=manifest.content_digest()
             )
-    spec = dataclasses.replace(spec, code=code, needs=needs)
+    spec = dataclasses.replace(spec, code=code, needs=needs, datastores=datastores)
     return client.submit(dataclasses.replace(submission, spec=spec))
 
 

@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from gridrun.server.activity import Activity
-from gridrun.server.api import agents, runs, snapshots
+from gridrun.server.api import agents, datastores, runs, snapshots
 from gridrun.server.api.guard import Guard, as_json, error_response
 from gridrun.server.installation import Installation
 from gridrun.spec.errors import GridError, InvalidInput
@@ -28,7 +28,14 @@ def create_app(site: Installation, activity: Activity, key: str) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.site, app.state.activity = site, activity
-    for router in (agents.router, snapshots.router, runs.internal, runs.public):
+    for router in (
+        agents.router,
+        snapshots.router,
+        runs.internal,
+        runs.public,
+        datastores.internal,
+        datastores.public,
+    ):
         app.include_router(router)
     for error in (GridError, RequestValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(error, _explain)

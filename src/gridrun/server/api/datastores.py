@@ -12,9 +12,13 @@ internal = APIRouter(prefix="/internal/v1", include_in_schema=False)
 
 
 @public.get("/datastores")
-async def list_versions(site: Site, user: Caller, team: bool = False, incomplete: bool = False) -> Response:
+async def list_versions(
+    site: Site, user: Caller, team: bool = False, incomplete: bool = False
+) -> Response:
     """Versions, by name and then oldest first."""
-    return await as_json(datastores.list_versions, site, user, whole_team=team, incomplete=incomplete)
+    return await as_json(
+        datastores.list_versions, site, user, whole_team=team, incomplete=incomplete
+    )
 
 
 @public.get("/datastores/{reference}")

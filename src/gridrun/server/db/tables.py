@@ -54,6 +54,8 @@ snapshots = sa.Table(
     sa.Column("manifest_hash", sa.Text),
     sa.Column("files", sa.BigInteger),
     sa.Column("bytes", sa.BigInteger),
+    # File content in the packs that it wrote.
+    sa.Column("new_bytes", sa.BigInteger, nullable=False, server_default="0"),
 )
 
 packs = sa.Table(
@@ -243,5 +245,7 @@ run_datastores = sa.Table(
     "run_datastores",
     metadata,
     _key("run_id", "runs.id", cascade=True, primary_key=True),
-    _key("snapshot_id", "datastore_versions.snapshot_id", cascade=True, primary_key=True, index=True),
+    _key(
+        "snapshot_id", "datastore_versions.snapshot_id", cascade=True, primary_key=True, index=True
+    ),
 )

@@ -1,0 +1,178 @@
+"""`grid datastore`: the commands that make and remove things."""
+
+from typing import Any
+
+import click
+
+from gridrun.cli.completing import datastore_names
+from gridrun.cli.output import Output, pass_output
+from gridrun.cli.progress import Stages
+from gridrun.client.api import Client
+from gridrun.client.datastores import versions
+from gridrun.client.datastores.creating import Watcher, create_version
+from gridrun.client.datastores.requests import CreateRequest, UploadFolder, make_request
+from gridrun.snapshots.cache import Cache
+from gridrun.spec.datastores import THROUGHPUTS, parse_reference
+from gridrun.spec.errors import GridError, NotFound
+from gridrun.spec.home import Home
+from gridrun.spec.units import count, format_duration, format_size
+from gridrun.spec.views import DatastoreView
+
+_cluster = click.option("--cluster", metavar="NAME", help="Every cluster sees the same Datastores.")
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE", nargs=-1, type=click.Path(readable=False))
+@click.option("--source", "more", metavar="SOURCE", multiple=True, help="The same, as a flag.")
+@click.option("--name", metavar="NAME", help="[default: the source's last part]")
+@click.option("--endpoint", metavar="URL", help="The bucket's service, if not the provider's own.")
+@click.option("--no-copy", is_flag=True, help="Index a bucket where it lies.")
+@click.option("--sync", metavar="TIME", help="Look at the bucket this often for a new version.")
+@click.option("--hpd", is_flag=True, help="Mount it lazily, so that jobs start at once.")
+@click.option("--hpd-preload", is_flag=True, help="Fill the cache first, if the data fits.")
+@click.option(
+    "--hpd-capacity", type=float, metavar="GIB", help="The most that a lazy mount caches."
+)
+@click.option(
+    "--hpd-throughput", type=click.Choice(list(THROUGHPUTS)), help="Fetch 2, 4 or 8 packs at once."
+)
+@_cluster
+@pass_output
+def create(
+    out: Output,
+    /,
+    sources: tuple[str, ...],
+    more: tuple[str, ...],
+    cluster: str | None,
+    **flags: Any,
+) -> None:
+    """Make a new version from a folder, a file, a URL, or an s3://, gs:// or az:// prefix."""
+    if len(given := {*sources, *more}) != 1:
+        raise click.UsageError("Give one SOURCE. To join several, link to them from one folder.")
+    request = make_request(given.pop(), **flags)
+    client = Client.from_environment()
+    check_cluster(client, cluster)
+    out.result(_create(out, client, request))
+
+
+@click.command()
+@pass_output
+def resume(out: Output) -> None:
+    """Finish the uploads from this machine that were interrupted."""
+    folders = UploadFolder.all(Home.from_environment())
+    requests = [request for one in folders if not one.is_busy and (request := one.pending())]
+    made, failures = [], []
+    for request in requests:
+        try:
+            made.append(_create(out, Client.from_environment(), request))
+        except GridError as error:
+            failures.append(f"{request.name}: {error}")
+    out.result(made, None if requests else "No upload was interrupted.")
+    if failures:
+        raise GridError("\n".join(failures))
+
+
+@click.command()
+@click.argument(
+    "reference", metavar="[NAME:VERSION]", required=False, shell_complete=datastore_names
+)
+@click.option("--name", metavar="NAME")
+@click.option("--version", type=click.IntRange(1))
+@click.option("--incomplete", is_flag=True, help="Its interrupted uploads, instead of a version.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@_cluster
+@pass_output
+def delete(
+    out: Output,
+    reference: str | None,
+    name: str | None,
+    version: int | None,
+    incomplete: bool,
+    yes: bool,
+    cluster: str | None,
+) -> None:
+    """Delete a version. This is refused while an unfinished Run has it."""
+    wanted = parse_reference(text) if (text := reference or name) else None
+    if (
+        not wanted
+        or (reference and name)
+        or [wanted.version, version, incomplete or None].count(None) != 2
+    ):
+        raise click.UsageError("Name one version, as in `--name cats --version 2` or `cats:2`.")
+    client = Client.from_environment()
+    check_cluster(client, cluster)
+    if incomplete:
+        out.confirm(f"Delete the interrupted uploads of {wanted.name}?", yes=yes)
+        uploads = versions.delete_incomplete(client, wanted.name)
+        out.result(
+            {"name": wanted.name, "uploads": uploads}, f"Deleted {count(uploads, 'upload')}."
+        )
+        return
+    found = client.datastore(str(wanted._replace(version=version or wanted.version)))
+    out.confirm(f"Delete {versions.label(found)}, with {_amount(found)}?", yes=yes)
+    versions.delete(client, found)
+    deleted = {"name": found["name"], "version": found["version"], "deleted": True}
+    out.result(deleted, f"Deleted {versions.label(found)}.")
+
+
+@click.command()
+@click.argument("name", shell_complete=datastore_names)
+@pass_output
+def unsync(out: Output, name: str) -> None:
+    """Stop following a bucket. The versions stay."""
+    followed = Client.from_environment().stop_following(name)
+    text = f"Stopped following the bucket of {name}." if followed else f"{name} follows no bucket."
+    out.result({"name": name, "stopped": followed}, text)
+
+
+@click.command()
+@pass_output
+def clearcache(out: Output) -> None:
+    """Empty this machine's copies of versions, and its notes on sources. No version is lost."""
+    home = Home.from_environment()
+    freed, in_use = Cache(home.root / "cache").clear()
+    freed += sum(one.remove_unless_busy() for one in UploadFolder.all(home) if not one.pending())
+    kept = f"; kept {count(in_use, 'version')} in use" if in_use else ""
+    out.result({"bytes": freed, "in_use": in_use}, f"Freed {format_size(freed)}{kept}.")
+
+
+@click.command()
+@pass_output
+def gc(out: Output) -> None:
+    """Remove from the store what nothing needs. This is safe beside uploads and Runs."""
+    freed = Client.from_environment().collect()
+    out.result(freed, f"Freed {format_size(freed['bytes'])} in {count(freed['packs'], 'pack')}.")
+
+
+COMMANDS = (create, resume, delete, unsync, clearcache, gc)
+
+
+def check_cluster(client: Client, cluster: str | None) -> None:
+    if cluster is not None and cluster not in (known := client.clusters()):
+        raise NotFound(f"There is no cluster {cluster!r}. Use {' or '.join(known)}.")
+
+
+def _create(out: Output, client: Client, request: CreateRequest) -> DatastoreView:
+    try:
+        with Stages() as stages:
+            watcher = Watcher(
+                on_stage=stages.begin,
+                on_progress=stages.advance,
+                on_skip=lambda path, why: out.warn(f"Left out {path}: {why}."),
+            )
+            made = create_version(client, request, watcher)
+    except KeyboardInterrupt:
+        out.tell("Interrupted. `grid datastore resume` goes on from here.")
+        raise
+    assert made is not None
+    new = "nothing copied" if made["no_copy"] else f"{format_size(made['new_bytes'])} new"
+    left_out = f"; {made['skipped_count']:,} left out" if made["skipped_count"] else ""
+    out.line(f"Created {versions.label(made)}: {_amount(made)}, {new}{left_out}.")
+    if seconds := request.origin.sync_seconds:
+        out.tell(f"It is synced every {format_duration(seconds)}, until `grid datastore unsync`.")
+    out.tell(f"In a script's arguments, grid:{made['name']} becomes its path.")
+    return made
+
+
+def _amount(version: DatastoreView) -> str:
+    return f"{count(version['files'] or 0, 'file')}, {format_size(version['bytes'] or 0)}"
