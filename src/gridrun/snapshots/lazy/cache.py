@@ -89,7 +89,7 @@ class DiskCache:
     def fill(
         self, name: str, most: int, fetch: Callable[[], bytes], *, evict: bool, wait: bool
     ) -> Filled:
-        """Store what `fetch` gives, which is at most `most` bytes, unless the unit is here."""
+        """Store what `fetch` gives, unless the unit is here. Meanwhile it counts as `most`."""
         part = self._folder + name + _PART
         while not self.has(name):
             with _locked(part, wait=wait) as descriptor:
@@ -124,10 +124,11 @@ class DiskCache:
         return True
 
     def _write(self, descriptor: int, data: bytes, name: str) -> None:
-        with open(descriptor, "wb", closefd=False) as file:
-            file.write(data)
         with self._ledger() as ledger:
             _resize(descriptor, len(data), ledger)
+        with open(descriptor, "wb", closefd=False) as file:
+            file.write(data)
+        with self._ledger():  # A count must not miss it under both names.
             os.rename(self._folder + name + _PART, self._folder + name)
 
     def _evict(self, ledger: _Ledger) -> None:

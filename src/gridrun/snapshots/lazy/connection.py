@@ -18,6 +18,7 @@ from gridrun.spec.errors import Damaged
 Read = Callable[[Entry, int, int, Callable[[bytes | None], None]], bytes | None]
 
 _AFTER_DOTS = 2
+_MAX_RECENT = 256
 
 
 class Connection:
@@ -28,7 +29,7 @@ class Connection:
     ) -> None:
         self._device, self._tree, self._read, self._on_failure = device, tree, read, on_failure
         self._nodes = Nodes()
-        self._entry = functools.lru_cache(maxsize=256)(self._find)
+        self._recent: dict[int, Entry] = {}
         self._owner = os.geteuid(), os.getegid()
         self._is_open = True
         self._closing = threading.Lock()  # so that no late reply goes to a reused descriptor
@@ -113,6 +114,7 @@ class Connection:
         if (entry := self._tree.get(folder + b"/" + name if folder else name)) is None:
             return wire.NO_NODE
         node, generation = self._nodes.add(entry.path)
+        self._remember(node, entry)
         return wire.found(node, generation, wire.attributes(node, entry, *self._owner))
 
     def _list(self, parent: int, offset: int, with_nodes: bool) -> Iterator[bytes]:
@@ -135,11 +137,19 @@ class Connection:
                 record = wire.found(node, generation, attributes) + record
             yield record
 
-    def _find(self, node: int) -> Entry:
+    def _entry(self, node: int) -> Entry:
+        if entry := self._recent.get(node):
+            return entry
         entry = implied_folder(b"") if node in (TOP, EMPTY) else self._tree.get(self._path(node))
         if entry is None:
             raise Damaged("The snapshot's manifest is damaged.")
+        self._remember(node, entry)
         return entry
+
+    def _remember(self, node: int, entry: Entry) -> None:
+        if len(self._recent) >= _MAX_RECENT:
+            self._recent.clear()
+        self._recent[node] = entry
 
     def _path(self, node: int) -> bytes:
         if (path := self._nodes.path(node)) is None:

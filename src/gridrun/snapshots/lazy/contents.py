@@ -12,7 +12,7 @@ from blake3 import blake3
 
 from gridrun.snapshots.entries import Entry, Piece, Place, unpack_pieces
 from gridrun.snapshots.lazy import units
-from gridrun.snapshots.lazy.cache import DiskCache
+from gridrun.snapshots.lazy.cache import DiskCache, Filled
 from gridrun.snapshots.lazy.prefetch import Prefetcher
 from gridrun.snapshots.lazy.units import BLOCK, Unit, block_sums, sums_size, whole_blocks
 from gridrun.snapshots.packs import PIECE_SIZE
@@ -51,7 +51,8 @@ class Contents:
     def read(self, entry: Entry, offset: int, size: int, *, may_wait: bool) -> bytes:
         """Exactly this range, which must lie inside the file."""
         if entry.place == Place.PACKED:
-            return self._of_piece(entry.pieces()[0], offset, size, may_wait)
+            piece = Piece(entry.hash or b"", entry.pack or 0, entry.offset or 0, entry.size)
+            return self._of_piece(piece, offset, size, may_wait)
         if entry.place == Place.INLINE:
             data = entry.data or b""
             if len(data) != entry.size or blake3(data).digest() != entry.hash:
@@ -76,14 +77,11 @@ class Contents:
     def _of_piece(self, piece: Piece, offset: int, size: int, may_wait: bool) -> bytes:
         if piece.size > PIECE_SIZE or piece.offset < 0:
             raise Damaged(_WRONG_BYTES)
-        unit = units.pack_unit(piece.pack)
-        from_disk = functools.partial(self._cache.read, unit.name)
-        if data := self._checked(piece, offset, size, from_disk):
+        if data := self._at_hand(piece, offset, size):
             return data
-        if whole := self._fetched.get(piece.hash):
-            return whole[offset : offset + size]
         if not may_wait:
             raise NotCached
+        unit = units.pack_unit(piece.pack)
         is_whole_needed = self._sums.get(piece.hash) is None
         self._await(unit, is_large=is_whole_needed and piece.size >= PIECE_SIZE // 2)
         # The kernel asks for several parts of a file at once, and one fetch serves them all.
@@ -93,6 +91,18 @@ class Contents:
             finally:
                 self._turns.pop(piece.hash, None)
 
+    def _at_hand(self, piece: Piece, offset: int, size: int) -> bytes | None:
+        name = units.pack_name(piece.pack)
+        if size == piece.size:  # the usual case, which is worth keeping short
+            data = self._cache.read(name, piece.offset, size)
+            return (
+                data if data and len(data) == size and blake3(data).digest() == piece.hash else None
+            )
+        if data := self._checked(piece, offset, size, functools.partial(self._cache.read, name)):
+            return data
+        whole = self._fetched.get(piece.hash) or b""
+        return whole[offset : offset + size] if len(whole) == piece.size else None
+
     def _missed(self, piece: Piece, offset: int, size: int, unit: Unit) -> bytes:
         def from_store(start: int, length: int) -> bytes:
             data = self._patiently(lambda: self._snapshot.read_pack(piece.pack, start, length))
@@ -101,11 +111,8 @@ class Contents:
             return data
 
         was_cached = self._cache.has(unit.name)
-        from_disk = functools.partial(self._cache.read, unit.name)
-        if data := self._checked(piece, offset, size, from_disk):
+        if data := self._at_hand(piece, offset, size):
             return data
-        if whole := self._fetched.get(piece.hash):
-            return whole[offset : offset + size]
         if not (data := self._checked(piece, offset, size, from_store)):
             if piece.pack not in self._suspected:
                 self._suspected.add(piece.pack)
@@ -140,7 +147,8 @@ class Contents:
             return data
         if not may_wait:
             raise NotCached
-        self._await(span, is_large=False)
+        if size < span.size or not self._fill_here(span):
+            self._await(span, is_large=False)
         was_cached = self._cache.has(span.name)
         if data := self._cached_of_span(span, offset, size):
             return data
@@ -148,6 +156,18 @@ class Contents:
             self._cache.drop(span.name)
         start = span.offset + offset
         return self._patiently(lambda: units.read_outside(self._snapshot, entry, start, size))
+
+    def _fill_here(self, span: Unit) -> bool:
+        """A small object would be fetched twice if its read did not fill the cache."""
+        fetch = functools.partial(self._patiently, lambda: span.fetch(self._snapshot))
+        self._prefetcher.start()
+        try:
+            return (
+                self._cache.fill(span.name, span.size, fetch, evict=False, wait=False)
+                is Filled.DONE
+            )
+        except OSError:
+            return False
 
     def _cached_of_span(self, span: Unit, offset: int, size: int) -> bytes | None:
         start, end = whole_blocks(offset, size, span.size)
@@ -163,7 +183,10 @@ class Contents:
         fetch = self._prefetcher.want(unit, evict=is_large, is_awaited=is_large)
         self._prefetcher.start()
         if fetch and (is_large or fetch.is_prompt):
-            fetch.ended.wait(_LONG_WAIT if is_large else _SHORT_WAIT)
+            has_ended = fetch.ended.wait(_LONG_WAIT if is_large else _SHORT_WAIT)
+            # A prefetch gives way to a full cache or to another process, where this read need not.
+            if is_large and has_ended and not (fetch.evict and fetch.wait):
+                self._await(unit, is_large=True)
 
     def _patiently(self, request: Callable[[], bytes]) -> bytes:
         deadline = time.monotonic() + _PATIENCE

@@ -9,9 +9,10 @@ from gridrun.snapshots.lazy.tree import Tree
 from gridrun.snapshots.lazy.units import SPAN, Unit, units_of
 from gridrun.spec.units import MIB
 
-_FILES_IN_A_ROW = 4
+# A shuffle goes on with one of the remembered streams by chance, but hardly this often in a row.
+_FILES_IN_A_ROW = 6
 _BYTES_IN_A_ROW = 2 * MIB
-_MAX_STREAMS = 256
+_MAX_STREAMS = 64
 _MAX_UNITS = 64
 _MAX_FILES = 16384
 

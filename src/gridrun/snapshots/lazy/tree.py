@@ -22,6 +22,7 @@ class Tree:
     def __init__(self, manifest: Path) -> None:
         uri = f"{manifest.absolute().as_uri()}?mode=ro&immutable=1"
         self._db = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        self._db.execute("PRAGMA cache_size=-16384")
 
     def close(self) -> None:
         self._db.close()

@@ -34,7 +34,11 @@ class Unit(NamedTuple):
 
 
 def pack_unit(pack: int) -> Unit:
-    return Unit(f"{pack:x}", MAX_PACK_SIZE, pack)
+    return Unit(pack_name(pack), MAX_PACK_SIZE, pack)
+
+
+def pack_name(pack: int) -> str:
+    return f"{pack:x}"
 
 
 def span_unit(entry: Entry, offset: int) -> Unit:
