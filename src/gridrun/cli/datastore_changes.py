@@ -65,8 +65,9 @@ def resume(out: Output) -> None:
     for request in requests:
         try:
             made.append(_create(out, Client.from_environment(), request))
-        except GridError as error:
-            failures.append(f"{request.name}: {error}")
+        except (GridError, OSError) as error:
+            give_up = f"`grid datastore delete --incomplete {request.name}` gives it up."
+            failures.append(f"{request.name}: {error} {give_up}")
     out.result(made, None if requests else "No upload was interrupted.")
     if failures:
         raise GridError("\n".join(failures))

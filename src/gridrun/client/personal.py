@@ -53,8 +53,9 @@ def running(home: Home) -> ServerCard | None:
 def ensure_running(home: Home) -> ServerCard:
     card = running(home)
     if card and not is_newer(VERSION, card.version):
-        asked = os.environ.get("GRID_STORE", "").rstrip("/")
-        if asked and asked.lower() != (card.store or "").rstrip("/").lower():
+        scheme, separator, path = os.environ.get("GRID_STORE", "").partition("://")
+        asked = scheme.lower() + separator + path.rstrip("/") if separator else scheme
+        if asked and asked != card.store:
             raise Conflict(
                 f"GRID_STORE is {asked}, but the running server uses {card.store or 'a folder'}. "
                 "Unset it, or run `grid server stop` first."

@@ -22,6 +22,14 @@ from gridrun.spec.terminal_text import printable
 from gridrun.spec.wire import encode
 
 _AT_ONCE = 2
+# The server's own would send a user's credentials to a service that the user did not name.
+_ENDPOINTS = (
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT",
+    "AZURE_STORAGE_ENDPOINT",
+    "STORAGE_EMULATOR_HOST",
+)
 
 
 class Follower:
@@ -65,7 +73,7 @@ class Follower:
             said.close()
 
     def _start(self, row: Row) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
-        not_theirs = credentials_of(os.environ)
+        not_theirs = {*credentials_of(os.environ), *_ENDPOINTS}
         variables = {key: value for key, value in os.environ.items() if key not in not_theirs}
         variables |= self._site.variables.load(row.id)
         variables |= {"GRID_URL": self._site.agents_address, "GRID_API_KEY": self._key}

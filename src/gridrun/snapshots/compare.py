@@ -51,6 +51,9 @@ def damage(
             for block in snapshot.read_file(group[0]):
                 on_progress(0, len(block))
         except DamagedFiles as error:
+            # Reading stops at the first bad chunk, but the next upload must distrust them all.
+            for pack in {piece.pack for piece in group[0].pieces()}:
+                snapshot.suspect(pack)
             return error.paths
         on_progress(1, 0)
         return []

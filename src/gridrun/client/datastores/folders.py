@@ -42,6 +42,8 @@ class FolderSource:
         self._top = self._root.rstrip(b"/") + b"/"
         self._home = _identity(home.stat())
         self._skip = skip
+        if _identity(path.stat()) == self._home:
+            raise Refused(f"{path} is GRID_HOME, where the copy would go. Give another folder.")
 
     def listing(self) -> Iterator[Listed]:
         if self._is_single:
@@ -156,8 +158,12 @@ class FolderSource:
 
 
 def check_local_source(path: Path) -> None:
-    if not os.path.exists(path):
-        raise NotFound(f"There is no {path}. Give a folder, a file, a URL or a bucket.")
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        raise NotFound(f"There is no {path}. Give a folder, a file, a URL or a bucket.") from None
+    except OSError as error:
+        raise Refused(f"{path} cannot be read: {error.strerror}.") from error
     if not (path.is_dir() or path.is_file()):
         raise Refused(f"{path} is neither a folder nor a regular file.")
     if not os.access(path, os.R_OK | (os.X_OK if path.is_dir() else 0)):

@@ -57,7 +57,8 @@ class BucketSource:
     def store(
         self, items: Iterable[Listed], writer: SnapshotWriter
     ) -> Iterator[tuple[bytes, int | None]]:
-        items, ahead = itertools.tee(items)
+        # A tee holds all that one side has not taken, and nothing is read ahead without a copy.
+        items, ahead = (items, ()) if self._no_copy else itertools.tee(items)
         contents = self._bucket.read_many(self._small_objects(ahead))
         for item in items:
             key, fingerprint, size, detail = item
@@ -78,7 +79,7 @@ class BucketSource:
             else:
                 _, content = next(contents)
                 if isinstance(content, Damaged):
-                    raise Unavailable(f"{content} Run the command again when it is at rest.")
+                    raise _not_at_rest(content)
                 writer.add_blocks(key, _FILE_MODE, detail[2], [content])
             yield key, fingerprint
 
@@ -92,4 +93,12 @@ class BucketSource:
 
     def _blocks(self, found: ObjectInfo) -> Iterator[bytes]:
         for offset in range(0, found.size, PIECE_SIZE):
-            yield self._bucket.read(found.key, offset, PIECE_SIZE, etag=found.etag)
+            try:
+                yield self._bucket.read(found.key, offset, PIECE_SIZE, etag=found.etag)
+            except Damaged as error:
+                raise _not_at_rest(error) from error
+
+
+def _not_at_rest(error: Damaged) -> Unavailable:
+    """Of a kind that keeps what the upload has stored."""
+    return Unavailable(f"{error} Run the command again when it is at rest.")

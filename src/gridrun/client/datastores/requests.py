@@ -59,7 +59,8 @@ def make_request(
         flag = "--no-copy" if no_copy else "--sync" if sync else "--endpoint"
         raise InvalidInput(f"{flag} needs a source in a bucket: s3://, gs:// or az://.")
     elif is_web_url(source):
-        last_part = unquote(re.split(r"[?#]", source)[0]).rstrip("/").rpartition("@")[2]
+        host, _, path = re.split(r"[?#]", source)[0].partition("://")[2].partition("/")
+        last_part = unquote(path).rstrip("/") or host.rpartition("@")[2]
     elif (
         not source or "\0" in source or (re.match(r"\w+://", source) and not os.path.exists(source))
     ):
