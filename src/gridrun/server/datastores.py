@@ -19,7 +19,7 @@ from gridrun.spec.datastores import (
     UploadStart,
     parse_reference,
 )
-from gridrun.spec.errors import Conflict, InvalidInput, NotFound
+from gridrun.spec.errors import Conflict, InvalidInput, NotFound, Unavailable
 from gridrun.spec.names import check_name, new_id
 from gridrun.spec.views import DatastoreView, UploadBegun
 from gridrun.spec.wire import decode, to_json
@@ -123,7 +123,7 @@ def abandon_upload(site: Installation, user: User, snapshot: str) -> None:
         ).first():
             conn.execute(versions.delete().where(this))
             doom(conn, [snapshot])
-    site.collector.collect()
+    _free_space(site)
 
 
 def delete_version(site: Installation, user: User, reference: str) -> None:
@@ -149,7 +149,7 @@ def delete_version(site: Installation, user: User, reference: str) -> None:
             _VERSIONS.where(datastores.c.id == row.datastore_id, _IS_WHOLE)
         ).first():
             _stop_following(site, conn, row.datastore_id)
-    site.collector.collect()
+    _free_space(site)
 
 
 def stop_following(site: Installation, user: User, name: str) -> bool:
@@ -166,6 +166,14 @@ def pin(conn: sa.Connection, user: User, run: str, attachments: Sequence[Attachm
         if not conn.execute(whole.where(versions.c.snapshot_id == one.snapshot)).first():
             raise NotFound(f"The Datastore {one} was deleted just now. Choose another version.")
         conn.execute(run_datastores.insert(), {"run_id": run, "snapshot_id": one.snapshot})
+
+
+def _free_space(site: Installation) -> None:
+    """The deletion stands even if the store cannot be reached just now."""
+    try:
+        site.collector.collect()
+    except (Unavailable, OSError):
+        site.collect_soon.set()
 
 
 def _stop_following(site: Installation, conn: sa.Connection, datastore: str) -> None:

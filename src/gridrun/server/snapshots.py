@@ -9,7 +9,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import sqlalchemy as sa
 from blake3 import blake3
@@ -156,6 +156,8 @@ class Snapshots:
         self._store.put(pack_key(team, pack), data)
         keys = _piece_keys(team, [piece.hash for piece in listed])
         with self._db.write() as conn:
+            if conn.scalar(sa.select(packs.c.state).where(this_pack)) in (None, "doomed"):
+                self._take_back(pack_key(team, pack))
             stored = packs.update().where(this_pack, packs.c.state == "coming")
             if conn.execute(stored.values(state="stored")).rowcount and listed:
                 more = snapshots.c.new_bytes + sum(piece.size for piece in listed)
@@ -191,7 +193,10 @@ class Snapshots:
             conn.execute(_SET, {"snapshot": snapshot, "manifest_hash": manifest_hash})
         self._store.put_draft(manifest_key(team, snapshot, manifest_hash), draft)
         with self._db.write() as conn:
-            if conn.execute(_GET, {"id": snapshot}).one().state == "open":
+            row = conn.execute(_GET, {"id": snapshot}).first()
+            if row is None or row.state == "doomed" or row.manifest_hash != manifest_hash:
+                self._take_back(manifest_key(team, snapshot, manifest_hash))
+            if row.state == "open":
                 conn.execute(_SET, {"snapshot": snapshot, "state": "sealed", **totals._asdict()})
                 let_go_of_packs(conn, snapshot, set(packs_of(conn, snapshot)) - used)
 
@@ -220,6 +225,11 @@ class Snapshots:
             if at < self._clock() - _READING_SECONDS:
                 del self._read_at[snapshot]
         return set(self._read_at)
+
+    def _take_back(self, key: str) -> NoReturn:
+        """The upload ended while this object was written, so the collector may have missed it."""
+        self._store.delete(key)
+        raise Conflict("This upload is over. Start it again.")
 
     def _link_sound(
         self, conn: sa.Connection, team: str, snapshot: str, pack_ids: Iterable[int]

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import marshal
 import os
+import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +15,7 @@ from typing import Protocol
 
 from gridrun.client.api import Client
 from gridrun.client.datastores.folders import FolderSource
-from gridrun.client.datastores.index import Listed, UploadIndex
+from gridrun.client.datastores.index import Listed, UploadIndex, discard_index
 from gridrun.client.datastores.requests import CreateRequest, UploadFolder, is_web_url
 from gridrun.snapshots.buckets import Bucket, credentials_of, is_bucket_url, locate
 from gridrun.snapshots.entries import Entry, Kind
@@ -99,6 +100,14 @@ class _Upload:
             self._source = FolderSource(Path(origin.source), home.root, self._skip)
 
     def run(self, snapshot: str, unless_digest: str | None) -> UploadEnd | None:
+        try:
+            return self._run(snapshot, unless_digest)
+        except sqlite3.DatabaseError:  # a damaged index costs only the reading of every file
+            discard_index(self._folder)
+            self._skipped, self._skipped_count = [], 0
+            return self._run(snapshot, unless_digest)
+
+    def _run(self, snapshot: str, unless_digest: str | None) -> UploadEnd | None:
         index = UploadIndex(self._folder, self._meta)
         with SnapshotWriter(
             self._depot, index, snapshot=snapshot, inline=False, on_bytes=self._count_bytes

@@ -36,8 +36,7 @@ class UploadIndex(ManifestBuilder):
         try:
             super().__init__(folder / "manifest", meta)
         except (sqlite3.DatabaseError, GridError):
-            for file in (*folder.glob("manifest*"), *folder.glob("seen*")):
-                file.unlink()
+            discard_index(folder)
             super().__init__(folder / "manifest", meta)
 
     def changed(self, listing: Iterable[Listed]) -> Iterator[Listed]:
@@ -106,3 +105,8 @@ class UploadIndex(ManifestBuilder):
         while page := self._db.execute(query, (after, _PAGE)).fetchall():
             yield from page
             after = page[-1][0]
+
+
+def discard_index(folder: Path) -> None:
+    for file in (*folder.glob("manifest*"), *folder.glob("seen*")):
+        file.unlink()
