@@ -15,6 +15,7 @@ from pathlib import Path
 
 from gridrun.spec.errors import Refused
 from gridrun.spec.host import remove_tree, try_lock
+from gridrun.spec.names import new_id
 from gridrun.spec.units import GIB, format_size
 
 # Called while waiting. It raises to give up.
@@ -32,9 +33,10 @@ class DoesNotFit(Refused):
 @dataclass(kw_only=True)
 class Card:
     format: int = _FORMAT
+    id: str = field(default_factory=new_id)  # an entry that is filled anew gets another
     family: str = ""  # entries of one family may share files
     size: int = 0
-    shared: dict[str, int] = field(default_factory=dict)  # bytes linked from another, by its name
+    shared: dict[str, int] = field(default_factory=dict)  # bytes linked from another, by its id
     ready: bool = False
     boot: float | None = None  # None once it is flushed; else it is good only until a restart
     checked_ns: int = 0
@@ -73,7 +75,11 @@ class CacheEntry:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with locked(self.lock_file("use"), tick, shared=True):
             os.utime(self.lock_file("use"))
-            yield
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):
+                    os.utime(self.lock_file("use"))
 
     def remove_unless_used(self, patience: float = 0) -> bool:
         lock = try_lock(self.lock_file("use"), patience=patience)
@@ -114,6 +120,8 @@ class Cache:
             with locked(self.root / ".ledger", tick):
                 others = [other for other in self.entries() if other.folder != entry.folder]
                 limit = self._limit_beside(others)
+                if _usage(others) + card.size > limit:  # only then is a walk worth its time
+                    limit = self._limit_beside(others, _unfinished_bytes([*others, entry]))
                 busy = [other for other in others if _is_in_use(other)]
                 room = limit - _usage(busy)
                 if at_least is not None and room >= at_least:
@@ -144,10 +152,10 @@ class Cache:
         )
         return max(0, before - _usage(self.entries())), kept
 
-    def _limit_beside(self, others: list[CacheEntry]) -> int:
-        # What is still being filled is counted as free space too, so it is not added.
+    def _limit_beside(self, others: list[CacheEntry], unfinished: int = 0) -> int:
+        # Only a ready entry takes from the disk what its card says.
         filled = [other for other in others if (card := other.card()) and card.ready]
-        available = shutil.disk_usage(self.root).free + _usage(filled)
+        available = shutil.disk_usage(self.root).free + _usage(filled) + unfinished
         if self._limit is None:
             return available // 2
         return min(self._limit, available - min(GIB, available // 10))
@@ -170,10 +178,21 @@ def _is_in_use(entry: CacheEntry) -> bool:
     return False
 
 
+def _unfinished_bytes(entries: list[CacheEntry]) -> int:
+    """What lazy entries and fills that have not ended take from the disk so far."""
+    total = 0
+    for entry in entries:
+        if (card := entry.card()) and not card.ready:
+            for folder, _, names in os.walk(entry.content):
+                for name in names:
+                    with contextlib.suppress(OSError):
+                        status = os.lstat(os.path.join(folder, name))
+                        total += status.st_blocks * 512 if status.st_nlink == 1 else 0
+    return total
+
+
 def _usage(entries: list[CacheEntry]) -> int:
     """Never too little: files count twice once the entry that they were linked from is gone."""
-    cards = {entry.name: card for entry in entries if (card := entry.card())}
-    shared = (
-        size for card in cards.values() for name, size in card.shared.items() if name in cards
-    )
+    cards = {card.id: card for entry in entries if (card := entry.card())}
+    shared = (size for card in cards.values() for of, size in card.shared.items() if of in cards)
     return sum(card.size for card in cards.values()) - sum(shared)

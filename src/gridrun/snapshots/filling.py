@@ -13,13 +13,19 @@ from pathlib import Path
 import psutil
 
 from gridrun.snapshots.cache import Cache, CacheEntry, Card, DoesNotFit, Tick, locked
-from gridrun.snapshots.entries import Kind, check_path
+from gridrun.snapshots.entries import Entry, Kind, check_path
 from gridrun.snapshots.manifest import Manifest
 from gridrun.snapshots.reader import Snapshot
 from gridrun.snapshots.restore import Restored, Restorer
 from gridrun.spec.host import remove_tree
 
 _BOOT_JITTER = 5  # the boot time is worked out from the clock, which gets adjusted
+_TIME_GRAIN_NS = 2 * 10**9
+_FILE_TYPES: dict[int, int] = {
+    Kind.FILE: stat.S_IFREG,
+    Kind.FOLDER: stat.S_IFDIR,
+    Kind.LINK: stat.S_IFLNK,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,10 +68,14 @@ class Filler:
                 )
                 if donor:
                     self.entry.content.mkdir(exist_ok=True)
-                    for path, twin, _ in snapshot.manifest.twins_in(donor.manifest):
+                    top, linked = os.fsencode(donor.content) + b"/", 0
+                    for path, twin, size in snapshot.manifest.twins_in(donor.manifest):
                         self.tick()
-                        restorer.link(path, os.fsencode(donor.content) + b"/" + check_path(twin))
-                return self._finish(restorer, card)
+                        linked += size if restorer.link(path, top + check_path(twin)) else 0
+                    card.shared = dict.fromkeys(card.shared, linked)
+                done = restorer.restore_all()
+                self._publish(card, self._close_tree())
+                return done
 
     def _reserve(
         self, manifest: Manifest, card: Card, held: contextlib.ExitStack
@@ -78,9 +88,9 @@ class Filler:
             if theirs.family == self.family and is_ready(donor):
                 held.enter_context(locked(donor.lock_file("use"), self.tick, shared=True))
                 with contextlib.suppress(DoesNotFit):
-                    if is_ready(donor):
+                    if is_ready(donor) and (theirs := donor.card()):
                         twins = manifest.twins_in(donor.manifest)
-                        card.shared = {donor.name: sum(size for _, _, size in twins)}
+                        card.shared = {theirs.id: sum(size for _, _, size in twins)}
                         self.cache.reserve(self.entry, card, self.tick)
                         return donor
                 held.close()
@@ -96,7 +106,12 @@ class Filler:
         with snapshot.manifest:
             _remove_strangers(self.entry.content, snapshot.manifest, card.checked_ns)
             card.boot = psutil.boot_time()
-            return self._finish(self._restorer(snapshot, fresh=False), card)
+            done = self._restorer(snapshot, fresh=False).restore_all()
+            now = self._close_tree()
+            # A running script may have written meanwhile, which the next check must still see.
+            is_right = _matches(self.entry.content, snapshot.manifest)
+            self._publish(card, now if is_right else card.checked_ns)
+            return done
 
     def _restorer(self, snapshot: Snapshot, *, fresh: bool) -> Restorer:
         def on_progress(files: int, size: int) -> None:
@@ -111,13 +126,15 @@ class Filler:
             on_progress=on_progress,
         )
 
-    def _finish(self, restorer: Restorer, card: Card) -> Restored:
-        done = restorer.restore_all()
+    def _close_tree(self) -> int:
+        """Gives the time, by the file system's own clock."""
         self.entry.content.chmod(0o755 if self.guarded else 0o555)
-        card.ready, card.checked_ns = True, self.entry.content.stat().st_ctime_ns
+        return self.entry.content.stat().st_ctime_ns
+
+    def _publish(self, card: Card, checked_ns: int) -> None:
+        card.ready, card.checked_ns = True, checked_ns
         self.entry.write_card(card)
         threading.Thread(target=_flush, args=(self.entry, card)).start()
-        return done
 
 
 def is_ready(entry: CacheEntry) -> bool:
@@ -140,23 +157,42 @@ def _flush(entry: CacheEntry, card: Card) -> None:
                 return
         else:
             os.sync()
-        with locked(entry.lock_file("fill"), lambda: None):
+        with (
+            locked(entry.lock_file("use"), lambda: None, shared=True),
+            locked(entry.lock_file("fill"), lambda: None),
+        ):
             if entry.card() == card:
                 card.boot = None
                 entry.write_card(card)
 
 
 def _remove_strangers(root: Path, manifest: Manifest, checked_ns: int | None) -> None:
-    """Remove what the manifest does not list, and each file that was touched since the check."""
+    """Remove what the manifest does not list so, and each file touched since the check."""
     top = os.fsencode(root) + b"/"
     for path, status in _walk(root):
         is_folder = stat.S_ISDIR(status.st_mode)
-        entry = manifest.get(path) if path else None
         is_touched = checked_ns is not None and status.st_ctime_ns > checked_ns and not is_folder
-        if path and (entry is None or is_touched or is_folder != (entry.kind == Kind.FOLDER)):
+        if path and (is_touched or not _looks_like(status, manifest.get(path))):
             remove_tree(os.fsdecode(top + path))
         elif is_folder:
             os.chmod(top + path, status.st_mode | 0o700)
+
+
+def _matches(root: Path, manifest: Manifest) -> bool:
+    found = 0
+    for path, status in _walk(root):
+        if path and not _looks_like(status, manifest.get(path)):
+            return False
+        found += not stat.S_ISDIR(status.st_mode)
+    return found == manifest.totals().files
+
+
+def _looks_like(status: os.stat_result, entry: Entry | None) -> bool:
+    if entry is None or stat.S_IFMT(status.st_mode) != _FILE_TYPES[entry.kind]:
+        return False
+    # A file gets its time last, so one that was cut off lacks it. Some disks round it down.
+    is_dated = 0 <= entry.mtime_ns - status.st_mtime_ns < _TIME_GRAIN_NS
+    return entry.kind != Kind.FILE or (status.st_size == entry.size and is_dated)
 
 
 def _walk(root: Path) -> Iterator[tuple[bytes, os.stat_result]]:

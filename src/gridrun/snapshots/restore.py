@@ -73,11 +73,16 @@ class Restorer:
             sorted((entry for entry in entries if entry.kind == Kind.FOLDER), reverse=True),
         )
 
-    def link(self, path: bytes, twin: bytes) -> None:
-        """Hard-link a file that is the same. If that fails, as at the link limit, it is fetched."""
+    def link(self, path: bytes, twin: bytes) -> bool:
+        """Hard-link a file that is the same. False, as at the link limit, if it must be fetched."""
         self._make_folder(check_path(path).rpartition(b"/")[0])
-        with contextlib.suppress(OSError):
+        try:
             os.link(twin, self._root + path, follow_symlinks=False)
+        except FileExistsError:
+            return os.path.samestat(os.lstat(twin), os.lstat(self._root + path))
+        except OSError:
+            return False
+        return True
 
     def abandon(self) -> None:
         """From another thread: stop soon, leaving no part of a file."""
