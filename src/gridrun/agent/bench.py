@@ -121,15 +121,18 @@ class Bench:
         """Where each Datastore is found by its name, wherever it had to be put."""
         if not datastores:
             return None
-        if not self._moved and all(
-            one.path.startswith(DATASTORES_FOLDER + "/") for one in datastores
-        ):
+        paths = {
+            os.path.basename(one.path) if datastores[1:] else one.name: one.path
+            for one in datastores
+        }
+        if not self._moved and all(at == f"{DATASTORES_FOLDER}/{n}" for n, at in paths.items()):
             return DATASTORES_FOLDER
         remove_tree(folder := self.folder / "datastores")
         folder.mkdir()
-        for one in datastores:
-            name = os.path.basename(one.path) if datastores[1:] else one.name
-            (folder / name).symlink_to(workspace.start / self.relocated(one.path))
+        for name, path in paths.items():
+            (folder / name).symlink_to(workspace.start / self.relocated(path))
+        if datastores[1:] and datastores[0].path in self._moved:
+            self._moved.setdefault(os.path.dirname(datastores[0].path), str(folder))
         if self._moved:
             self._moved.setdefault(DATASTORES_FOLDER, str(folder))
         return str(folder)
@@ -158,6 +161,12 @@ class Bench:
         binds = [(mount.source, str(target), mount.read_only) for target, mount in targets.items()]
         if not (why_not := self.supervisor.mount(binds, lazy)):
             return
+        if self._data is not None and self._data.is_guarded:
+            # That copy is never checked, and shares files with other versions.
+            raise GridError(
+                f"the Datastores cannot be mounted read-only ({why_not}); start the server with "
+                "GRID_NO_NAMESPACES=1 to do without mounts"
+            )
         self._moved = {m.path: m.source for target, m in targets.items() if target not in inside}
         self.notices = [
             f"{path} cannot be mounted here ({why_not}), so arguments that start with it were "

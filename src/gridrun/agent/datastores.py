@@ -38,7 +38,7 @@ class AttachedData:
         self._say = say
         limit = briefing.variables.get("GRID_CACHE_LIMIT")
         self._cache = Cache(cache, parse_size(limit, "GRID_CACHE_LIMIT") if limit else None)
-        self._guarded = namespace.available()
+        self.is_guarded = namespace.available()
         self._held = contextlib.ExitStack()
         self._serving = contextlib.ExitStack()
         self._filled: dict[Attachment, CacheEntry] = {}
@@ -85,7 +85,7 @@ class AttachedData:
         self._held.close()
 
     def _attach(self, one: Attachment, tick: Tick) -> None:
-        entry = self._entry(one, "tree" if self._guarded else "open")
+        entry = self._entry(one, "tree" if self.is_guarded else "open")
         with contextlib.ExitStack() as held:
             held.enter_context(entry.in_use(tick))
             wants_lazy = one.lazy and not is_ready(entry)
@@ -139,8 +139,8 @@ class AttachedData:
         done = Filler(
             cache=self._cache,
             entry=entry,
-            family=f"{one.owner}:{one.name}" if self._guarded else "",
-            guarded=self._guarded,
+            family=f"{one.owner}:{one.name}" if self.is_guarded else "",
+            guarded=self.is_guarded,
             open_snapshot=lambda manifest: self._open(one, manifest),
             tick=tick,
             on_progress=on_progress,

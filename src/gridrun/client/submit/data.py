@@ -1,6 +1,7 @@
 """The Datastores that a Run names, and where it finds each."""
 
 import dataclasses
+import os
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from gridrun.spec.datastores import (
 from gridrun.spec.errors import InvalidInput, NotFound
 from gridrun.spec.options import RunOptions
 from gridrun.spec.sweeps import SweepPlan
+from gridrun.spec.units import parse_size
 
 MAX_DATASTORES = 32
 
@@ -55,6 +57,8 @@ def wanted_datastores(
             parse_reference(text)
         except InvalidInput as error:
             raise InvalidInput(f"{error} {_literally(text)}") from error
+    if (by_option or in_arguments) and (limit := os.environ.get("GRID_CACHE_LIMIT")):
+        parse_size(limit, "GRID_CACHE_LIMIT")
     return Wanted(tuple(by_option), tuple(in_arguments), mount_dir)
 
 
