@@ -7,9 +7,11 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: demo test lint bench
 
-demo: .venv/.demo
+demo: .venv/.demo .venv/digits
+	grid datastore create .venv/digits
 	@set -e; name=digits-$$(date +%m%d-%H%M%S); set -x; \
-	grid run --wait --name $$name examples/digits/train.py --lr "[0.1, 0.01]" --hidden "[32, 64]"; \
+	grid run --wait --name $$name examples/digits/train.py --data grid:digits \
+		--lr "[0.1, 0.01]" --hidden "[32, 64]"; \
 	grid logs $$name-exp3 -l 3; \
 	grid artifacts $$name
 	@echo "To go on from here: . .venv/bin/activate, then grid status"
@@ -25,6 +27,12 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	.venv/bin/python benchmarks/trivial_trials.py
+
+# In .venv, which neither git nor the code snapshot takes.
+.venv/digits: examples/digits/write_images.py | .venv/.demo
+	rm -rf $@ $@.part
+	.venv/bin/python examples/digits/write_images.py $@.part
+	mv $@.part $@
 
 .venv/.demo: pyproject.toml examples/digits/requirements.txt | .venv/.made
 	$(INSTALL) --editable . --requirement examples/digits/requirements.txt

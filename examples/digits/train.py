@@ -5,6 +5,7 @@ import json
 import pickle
 from pathlib import Path
 
+import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
@@ -16,9 +17,10 @@ def main() -> None:
     parser.add_argument("--lr", type=float, default=0.01)
     parser.add_argument("--hidden", type=int, default=64)
     parser.add_argument("--epochs", type=int, default=30)
+    parser.add_argument("--data", type=Path, metavar="DIR", help="what write_images.py wrote")
     args = parser.parse_args()
 
-    images, labels = load_digits(return_X_y=True)
+    images, labels = read_images(args.data) if args.data else load_digits(return_X_y=True)
     train_x, val_x, train_y, val_y = train_test_split(
         images / 16, labels, test_size=0.25, stratify=labels, random_state=0
     )
@@ -34,6 +36,15 @@ def main() -> None:
             Path("checkpoints/best.pkl").write_bytes(pickle.dumps(model))
             scores = {"epoch": epoch, "val_loss": loss, "val_acc": accuracy}
             Path("scores.json").write_text(json.dumps(scores) + "\n")
+
+
+def read_images(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    files = sorted(folder.glob("[0-9]/*.pgm"), key=lambda file: file.name)
+    if not files:
+        raise SystemExit(f"{folder} holds no images. write_images.py makes them.")
+    print(f"Reading {len(files)} images from {folder}")
+    pixels = [list(file.read_bytes()[-8 * 8 :]) for file in files]
+    return np.array(pixels, dtype=float), np.array([int(file.parent.name) for file in files])
 
 
 if __name__ == "__main__":
