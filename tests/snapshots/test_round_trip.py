@@ -6,7 +6,8 @@ import pytest
 from gridrun.snapshots import writer as writing
 from gridrun.snapshots.entries import Found
 from gridrun.snapshots.packs import PIECE_SIZE
-from gridrun.snapshots.reader import DamagedFiles
+from gridrun.snapshots.reader import DamagedFiles, Snapshot
+from gridrun.snapshots.restore import Restorer
 from gridrun.spec.errors import Conflict
 from tests.support.storage import make_awkward_tree, make_tree, picture
 
@@ -108,3 +109,16 @@ def test_a_file_that_changes_during_every_read_is_refused_unless_it_may_grow(
         writer.add(Found(b"log", file.lstat()), os.fsencode(file), may_grow=True)
         depot.restore(writer.finish(), tmp_path / "copy")
     assert (tmp_path / "copy/log").read_bytes() == b"x" * size
+
+
+def test_a_download_can_tell_two_files_of_one_size_and_time_apart(depot, tmp_path):
+    for folder, content in (("source", b"new"), ("copy", b"old")):
+        os.utime(make_tree(tmp_path / folder, {"labels": content}) / "labels", (5, 5))
+    with Snapshot.opened(depot, depot.store(tmp_path / "source").id) as snapshot:
+        skipped = [
+            Restorer(snapshot, tmp_path / "copy", fresh=False, trusts_times=False)
+            .restore_all()
+            .skipped
+            for _ in range(2)
+        ]
+    assert ((tmp_path / "copy/labels").read_bytes(), skipped) == (b"new", [0, 1])

@@ -11,6 +11,7 @@ from gridrun.snapshots.cache import Cache, CacheEntry, Card, DoesNotFit, Tick, l
 from gridrun.snapshots.depot import Depot
 from gridrun.snapshots.filling import Filler, is_ready
 from gridrun.snapshots.manifest import Manifest
+from gridrun.snapshots.packs import MAX_PACK_SIZE
 from gridrun.snapshots.reader import Snapshot
 from gridrun.spec.datastores import Attachment
 from gridrun.spec.errors import GridError, Superseded
@@ -118,7 +119,10 @@ class AttachedData:
             if entry.card() is None:
                 entry.content.mkdir(parents=True, exist_ok=True)
                 with self._open(one, entry.manifest).manifest as manifest:
-                    whole = max(manifest.disk_size(), _SMALLEST_LAZY_CACHE)
+                    # Packs are cached whole, also the parts that only other versions need.
+                    packed = len(manifest.packs()) * MAX_PACK_SIZE
+                    whole = max(manifest.disk_size(), packed, _SMALLEST_LAZY_CACHE)
+                whole += one.lazy_readers * MAX_PACK_SIZE  # for those on their way
                 card = Card(size=min(whole, max(one.lazy_capacity or whole, _SMALLEST_LAZY_CACHE)))
                 self._cache.reserve(entry, card, tick, at_least=_SMALLEST_LAZY_CACHE)
         self._lazy[one] = entry

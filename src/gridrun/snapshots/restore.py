@@ -35,6 +35,9 @@ class Restorer:
     With `fresh`, the caller knows that their paths are free. Otherwise a file that is already
     there is skipped, and any other is replaced only by a whole one. A damaged file is not written;
     the others are, and then DamagedFiles names it.
+
+    With `trusts_times`, the right size and time show that a file is there. Archives and buckets
+    give different files the same time, so without it the hash must agree too.
     """
 
     def __init__(
@@ -44,11 +47,13 @@ class Restorer:
         *,
         fresh: bool,
         writable: bool = True,
+        trusts_times: bool = True,
         on_progress: Callable[[int, int], None] = lambda files, size: None,
     ) -> None:
         self._snapshot = snapshot
         self._root = os.fsencode(root) + b"/"
         self._fresh = fresh
+        self._trusts_times = trusts_times
         self._mode_bits = _KEPT_MODE_BITS if writable else _KEPT_MODE_BITS & ~0o222
         self._on_progress = on_progress
         self._real_folders: set[bytes] = set()
@@ -126,7 +131,7 @@ class Restorer:
     def _missing(self, files: Iterable[Entry]) -> Iterator[Entry]:
         for entry in files:
             self._make_folder(check_path(entry.path).rpartition(b"/")[0])
-            if self._fresh or not _is_there(self._root + entry.path, entry):
+            if self._fresh or not _is_there(self._root + entry.path, entry, self._trusts_times):
                 yield entry
             else:
                 self._done.skipped += 1
@@ -210,13 +215,16 @@ class Restorer:
         self._on_progress(1, 0)
 
 
-def _is_there(path: bytes, entry: Entry) -> bool:
+def _is_there(path: bytes, entry: Entry, trusts_times: bool) -> bool:
     try:
         status = os.lstat(path)
         if not stat.S_ISREG(status.st_mode) or status.st_size != entry.size:
             return False
-        if status.st_mtime_ns == entry.mtime_ns:
+        has_its_time = status.st_mtime_ns == entry.mtime_ns
+        if trusts_times and has_its_time:
             return True
+        if not trusts_times and not (has_its_time and status.st_mode & 0o777 == entry.mode & 0o777):
+            return False
         digest = blake3()
         with open(path, "rb", buffering=0) as file:
             while block := file.read(MIB):

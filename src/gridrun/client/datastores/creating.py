@@ -23,7 +23,7 @@ from gridrun.snapshots.manifest import Manifest
 from gridrun.snapshots.packs import PIECE_SIZE
 from gridrun.snapshots.writer import FileChanged, SnapshotWriter
 from gridrun.spec.datastores import SKIPPED_KEPT, UploadEnd, UploadStart
-from gridrun.spec.errors import GridError, Unavailable
+from gridrun.spec.errors import Forbidden, GridError, Unavailable
 from gridrun.spec.home import Home
 from gridrun.spec.views import DatastoreView
 from gridrun.spec.wire import to_json
@@ -62,18 +62,22 @@ def create_version(
             kept.mark_pending(request)
         try:
             end = upload.run(begun["snapshot"], begun["newest_digest"] if is_sync else None)
+            version = end and client.end_upload(
+                begun["snapshot"], dataclasses.replace(end, is_sync=is_sync)
+            )
         except GridError as error:
-            # What another try can finish stays, with all that it has stored.
-            if not isinstance(error, Unavailable | FileChanged):
-                kept.mark_done()
+            # What another try can finish stays, with all that it has stored. Credentials expire.
+            is_shut_out = isinstance(error, Forbidden) and upload.has_checkpoint
+            if not (is_shut_out or isinstance(error, Unavailable | FileChanged)):
+                if not is_sync:
+                    kept.mark_done()
                 with contextlib.suppress(GridError):
                     client.abandon_upload(begun["snapshot"])
             raise
-        if end is None:
+        if version is None:
             client.abandon_upload(begun["snapshot"])
-            return None
-        version = client.end_upload(begun["snapshot"], dataclasses.replace(end, is_sync=is_sync))
-        kept.mark_done()
+        elif not is_sync:
+            kept.mark_done()
         return version
 
 
@@ -81,6 +85,7 @@ class _Upload:
     def __init__(
         self, client: Client, request: CreateRequest, watcher: Watcher, folder: Path, home: Home
     ) -> None:
+        self.has_checkpoint = False
         self._depot = client.depot
         self._origin = origin = request.origin
         self._watcher = watcher
@@ -159,6 +164,7 @@ class _Upload:
                     stored.clear()
                 if is_due:
                     writer.checkpoint()
+                    self.has_checkpoint = True
                     checkpoint_at = time.monotonic() + _CHECKPOINT_SECONDS
             index.remember(stored)
 

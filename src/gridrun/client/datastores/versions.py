@@ -42,7 +42,9 @@ def download(
     on_progress: Callable[[int, int], None] = lambda files, size: None,
 ) -> Restored:
     with Snapshot.opened(client.depot, version["snapshot"]) as snapshot:
-        return Restorer(snapshot, folder, fresh=False, on_progress=on_progress).restore_all()
+        return Restorer(
+            snapshot, folder, fresh=False, trusts_times=False, on_progress=on_progress
+        ).restore_all()
 
 
 def delete(client: Client, version: DatastoreView) -> None:

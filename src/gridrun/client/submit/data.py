@@ -66,8 +66,14 @@ def pin(client: Client, wanted: Wanted) -> list[Attachment]:
     """Each version once, as it is now."""
     pinned: dict[str, Attachment] = {}
     for text in dict.fromkeys((*wanted.by_option, *wanted.in_arguments)):
+        # With `--datastore cats:1`, grid:cats is that version.
+        chosen = {
+            one
+            for one in wanted.by_option
+            if str(parse_reference(one)._replace(version=None)) == text
+        }
         try:
-            version = client.datastore(text)
+            version = client.datastore(chosen.pop() if len(chosen) == 1 else text)
         except NotFound as error:
             if text in wanted.by_option or ":" in text:
                 raise
