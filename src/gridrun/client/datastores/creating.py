@@ -62,9 +62,10 @@ def create_version(
             kept.mark_pending(request)
         try:
             end = upload.run(begun["snapshot"], begun["newest_digest"] if is_sync else None)
-            version = end and client.end_upload(
-                begun["snapshot"], dataclasses.replace(end, is_sync=is_sync)
-            )
+            version = None
+            if end is not None:
+                end = dataclasses.replace(end, is_sync=is_sync)
+                version = client.end_upload(begun["snapshot"], end)
         except GridError as error:
             # What another try can finish stays, with all that it has stored. Credentials expire.
             is_shut_out = isinstance(error, Forbidden) and upload.has_checkpoint
