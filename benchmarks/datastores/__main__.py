@@ -6,6 +6,7 @@ Exits 1 if a figure misses its target. docs/benchmarks.md has the method.
 
 import argparse
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -32,6 +33,7 @@ def main() -> None:
     if not rig.is_isolated():
         peers.install()
     rig.isolate()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     met = True
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import peers
 from rig import grid, timed
-from sources import TINY, Sources, change_one_percent, warm
+from sources import TINY, Sources, change_one_percent, chill, warm
 
 _MEMORY_MB = 300
 _LINEAR = 1.2  # how much more a file may cost among ten times as many
@@ -43,8 +43,7 @@ class Bench:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def tree(self, files: int, *sizes: tuple[int, int]) -> Path:
-        warm(folder := self.sources.tree(files // self.shrink, *sizes))
-        return folder
+        return self.sources.tree(files // self.shrink, *sizes)
 
     def medians(self, measure: Callable[[], Iterable[float]]) -> list[float]:
         rounds = [tuple(measure()) for _ in range(self.rounds)]
@@ -56,6 +55,7 @@ def dvc(bench: Bench) -> Iterator[Row]:
 
     def measure() -> Iterator[float]:
         with grid(bench.new_folder(), on_minio=True) as ours:
+            warm(source)
             yield ours.create(source).seconds
 
     (ours,) = bench.medians(measure)
@@ -68,6 +68,7 @@ def local(bench: Bench) -> Iterator[Row]:
     source = bench.tree(50_000)
 
     def measure() -> Iterator[float]:
+        warm(source)
         yield timed("cp", "-r", source, bench.new_folder()).seconds
         yield from _two_versions(bench, source, on_minio=False)
 
@@ -132,7 +133,7 @@ def million(bench: Bench) -> Iterator[Row]:
 
 
 def flat(bench: Bench) -> Iterator[Row]:
-    warm(source := bench.sources.flat(1_000_000 // bench.shrink))
+    source = bench.sources.flat(1_000_000 // bench.shrink)
     yield from _memory_rows("A million in one folder", _life_of(bench, source), with_times=True)
 
 
@@ -148,6 +149,7 @@ class _Life(NamedTuple):
 
 def _life_of(bench: Bench, source: Path) -> _Life:
     """Store a source on MinIO, again unchanged, and attach it both filled and lazily."""
+    chill(source)
     with grid(bench.new_folder(), on_minio=True) as ours:
         first, again = ours.create(source), ours.create(source, "--hpd")
         lazy, filled = ours.read(1, "grid:data:2"), ours.read(0, "grid:data:1")
@@ -177,6 +179,7 @@ def _memory_rows(what: str, life: _Life, *, with_times: bool = False) -> Iterato
 
 def _two_versions(bench: Bench, source: Path, *, on_minio: bool) -> Iterator[float]:
     with grid(folder := bench.new_folder(), on_minio=on_minio) as ours:
+        warm(source)
         yield ours.create(source).seconds
         change_one_percent(source)
         yield ours.create(source).seconds

@@ -63,7 +63,7 @@ def read_through_rclone(source: Path, folder: Path) -> dict[str, Any]:
     remote, mount = f":s3:bench/{source.name}", folder / "mount"
     run(*rclone("copy", "--size-only", "--transfers", "16", source, remote))
     mount.mkdir()
-    settings = (*_MOUNT_SETTINGS, "--cache-dir", folder / "cache")
+    settings = (*_MOUNT_SETTINGS, "--quiet", "--cache-dir", folder / "cache")
     os.sync()
     started_at = time.time()
     with running(*rclone("mount", *settings, remote, mount, endpoint=DELAYED)) as process:

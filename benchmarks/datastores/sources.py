@@ -73,6 +73,15 @@ def warm(folder: Path) -> None:
                 pass
 
 
+def chill(folder: Path) -> None:
+    """Take its bytes out of the page cache, which may not hold a large source whole."""
+    os.sync()
+    for path in _files(folder):
+        descriptor = os.open(path, os.O_RDONLY)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(descriptor)
+
+
 def _names(files: int) -> Iterator[str]:
     return (f"{number // _PER_FOLDER:04}/{number:07}.bin" for number in range(files))
 
