@@ -1,7 +1,9 @@
 """The object store, as a bucket. An object is whole and durable once a write returns."""
 
 import contextlib
+import ctypes
 import os
+import platform
 import secrets
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +15,7 @@ from gridrun.spec.host import remove_tree
 from gridrun.spec.units import MIB
 
 _BLOCK = 4 * MIB
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class BucketStore:
@@ -26,6 +29,7 @@ class BucketStore:
         self._drafts = drafts
         remove_tree(drafts)
         drafts.mkdir(parents=True)
+        _give_freed_packs_back()
 
     def check(self) -> None:
         """Write, read and delete an object. Raises the bucket's own error, such as Forbidden."""
@@ -88,6 +92,14 @@ class BucketStore:
             raise Unavailable(
                 f"Cannot write a draft in {self._drafts}: {error.strerror}. Free some space there."
             ) from error
+
+
+def _give_freed_packs_back() -> None:
+    """Left alone, glibc keeps freed packs in each thread's heap, which doubles the peak."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2 * MIB)
+        mallopt(_M_TRIM_THRESHOLD, 4 * MIB)
 
 
 @contextlib.contextmanager
