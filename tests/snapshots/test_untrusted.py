@@ -9,7 +9,7 @@ from blake3 import blake3
 from gridrun.snapshots.entries import Entry, Kind
 from gridrun.snapshots.manifest import MANIFEST_FORMAT, Manifest, ManifestBuilder
 from gridrun.snapshots.packs import PackBuilder, verify_pack
-from gridrun.spec.errors import Damaged
+from gridrun.spec.errors import Conflict, Damaged
 
 
 def file(path, mode=0o644):
@@ -38,8 +38,9 @@ def test_nothing_is_written_through_a_link(depot, tmp_path, kind):
     link = Entry(b"door", Kind.LINK, data=os.fsencode(outside))
     depot.restore(stored(depot, link), tmp_path / "copy")
     through = file(b"door/planted")._replace(kind=kind)
-    depot.restore(stored(depot, through), tmp_path / "copy", fresh=False)
-    assert (os.listdir(outside), os.listdir(tmp_path / "copy/door")) == ([], ["planted"])
+    with pytest.raises(Conflict, match=r"The link .* is in the way"):
+        depot.restore(stored(depot, through), tmp_path / "copy", fresh=False)
+    assert (os.listdir(outside), (tmp_path / "copy/door").is_symlink()) == ([], True)
 
 
 def test_no_file_is_restored_setuid(depot, tmp_path):

@@ -77,8 +77,10 @@ class BucketStore:
                 return
 
     def has_lost(self, key: str, size: int) -> bool:
-        """Asking would cost a request, so a bucket's loss is found only by a read."""
-        return False
+        try:
+            return not self.read(key, size - 1, 1)
+        except Damaged:
+            return True
 
     def delete(self, key: str) -> None:
         with _bucket_faults():

@@ -7,7 +7,8 @@ each call renews.
 
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 LEASE_SECONDS = 24 * 3600
 
+_CHECKS_AT_ONCE = 16
 _READING_SECONDS = 120
 
 _GET = sa.select(snapshots).where(snapshots.c.id == sa.bindparam("id"))
@@ -120,14 +122,16 @@ class Snapshots:
             for keys in in_batches(by_key):
                 rows = conn.execute(sa.select(pieces).where(pieces.c.key.in_(keys))).all()
                 found += [(by_key[key], pack, start, size) for key, pack, start, size in rows]
-            sound = self._link_sound(conn, team, snapshot, {piece[1] for piece in found})
+            sound, unseen = _link_stored(conn, team, snapshot, {piece[1] for piece in found})
+        sound -= self._lost_among(team, unseen)
         return [piece for piece in found if piece[1] in sound]
 
     def lease(self, team: str, snapshot: str, pack_ids: Sequence[int]) -> list[int]:
         """Those that could not be leased."""
         with self._db.write() as conn:
             self._lease(conn, team, snapshot)
-            return sorted(set(pack_ids) - self._link_sound(conn, team, snapshot, pack_ids))
+            sound, unseen = _link_stored(conn, team, snapshot, pack_ids)
+        return sorted(set(pack_ids) - (sound - self._lost_among(team, unseen)))
 
     def check(self, team: str, snapshot: str, pack: int) -> None:
         """A reader got wrong bytes. If the pack is to blame, its content will be stored anew."""
@@ -231,21 +235,17 @@ class Snapshots:
         self._store.delete(key)
         raise Conflict("This upload is over. Start it again.")
 
-    def _link_sound(
-        self, conn: sa.Connection, team: str, snapshot: str, pack_ids: Iterable[int]
-    ) -> set[int]:
-        sound = set()
-        stored = sa.select(packs.c.id, packs.c.size, packs.c.team_id, packs.c.state)
-        for batch in in_batches(pack_ids):
-            for pack, size, *facts in conn.execute(stored.where(packs.c.id.in_(batch))).all():
-                if facts != [team, "stored"]:
-                    continue
-                if self._store.has_lost(pack_key(team, pack), size):
-                    _mark_damaged(conn, team, pack)
-                else:
-                    sound.add(pack)
-        _link(conn, snapshot, sound)
-        return sound
+    def _lost_among(self, team: str, sizes: Mapping[int, int]) -> set[int]:
+        """Asks the store, since an upload that relies on a lost pack would be born damaged."""
+        with ThreadPoolExecutor(_CHECKS_AT_ONCE) as pool:
+            answers = pool.map(
+                self._store.has_lost, [pack_key(team, p) for p in sizes], sizes.values()
+            )
+            lost = set(itertools.compress(sizes, answers))
+        for pack in lost:
+            with self._db.write() as conn:
+                _mark_damaged(conn, team, pack)
+        return lost
 
     def _lease(self, conn: sa.Connection, team: str, snapshot: str) -> None:
         until = self._clock() + LEASE_SECONDS
@@ -272,8 +272,21 @@ def _readable(conn: sa.Connection, team: str, snapshot: str) -> Row:
     return row
 
 
-def _link(conn: sa.Connection, snapshot: str, pack_ids: Iterable[int]) -> None:
-    links = snapshot_packs.c
+def _link_stored(
+    conn: sa.Connection, team: str, snapshot: str, pack_ids: Iterable[int]
+) -> tuple[set[int], dict[int, int]]:
+    """Those that could be linked, and the size of each that was not linked before."""
+    sizes = {}
+    query = sa.select(packs.c.id, packs.c.size, packs.c.team_id, packs.c.state)
+    for batch in in_batches(pack_ids):
+        rows = conn.execute(query.where(packs.c.id.in_(batch)))
+        sizes.update({pack: size for pack, size, *facts in rows if facts == [team, "stored"]})
+    return set(sizes), {pack: sizes[pack] for pack in _link(conn, snapshot, sizes)}
+
+
+def _link(conn: sa.Connection, snapshot: str, pack_ids: Iterable[int]) -> list[int]:
+    """Gives those that were not linked before."""
+    links, added = snapshot_packs.c, list[int]()
     for batch in in_batches(pack_ids):
         linked = sa.select(links.pack_id).where(
             links.snapshot_id == snapshot, links.pack_id.in_(batch)
@@ -281,6 +294,8 @@ def _link(conn: sa.Connection, snapshot: str, pack_ids: Iterable[int]) -> None:
         if new := set(batch) - set(conn.scalars(linked)):
             rows = [{"snapshot_id": snapshot, "pack_id": pack} for pack in new]
             conn.execute(snapshot_packs.insert(), rows)
+            added += new
+    return added
 
 
 def _piece_keys(team: str, hashes: Iterable[bytes]) -> list[bytes]:

@@ -87,7 +87,7 @@ class FolderStore:
             yield block
 
     def has_lost(self, key: str, size: int) -> bool:
-        """True if the object is plainly gone or cut short. It costs next to nothing."""
+        """True if the object is plainly gone or cut short."""
         try:
             return (self._root / key).stat().st_size != size
         except FileNotFoundError:

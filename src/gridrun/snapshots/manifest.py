@@ -2,7 +2,7 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +13,7 @@ from gridrun.spec.errors import Damaged, Unavailable
 
 MANIFEST_FORMAT = 1
 
+_LATEST = 2**63 - 1
 _APPLICATION_ID = 0x47524944
 _TABLES = (
     "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID",
@@ -42,12 +43,17 @@ class ManifestBuilder:
                 self._db.execute(table.replace("TABLE", "TABLE IF NOT EXISTS"))
             self._db.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", meta.items())
 
-    def add(self, entries: Iterable[Entry]) -> None:
-        """A later entry for a path replaces the earlier one."""
+    def add(self, entries: Sequence[Entry]) -> None:
+        """A later entry for a path replaces the earlier one. Times stop at 1677 and 2262."""
+        insert = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         with self._writing():
-            self._db.executemany(
-                "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", entries
-            )
+            try:
+                self._db.executemany(insert, entries)
+            except OverflowError:
+                held = (
+                    e._replace(mtime_ns=max(-_LATEST, min(e.mtime_ns, _LATEST))) for e in entries
+                )
+                self._db.executemany(insert, held)
 
     def packs(self) -> set[int]:
         return _packs(lambda query, place: self._db.execute(query, (place,)))

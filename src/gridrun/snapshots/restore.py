@@ -14,7 +14,7 @@ from blake3 import blake3
 
 from gridrun.snapshots.entries import Entry, Kind, Place, check_path
 from gridrun.snapshots.reader import DamagedFiles, Snapshot, grouped
-from gridrun.spec.errors import Conflict
+from gridrun.spec.errors import Conflict, Damaged
 from gridrun.spec.units import MIB
 
 _READERS = 4
@@ -58,6 +58,7 @@ class Restorer:
         self._on_progress = on_progress
         self._real_folders: set[bytes] = set()
         self._damaged: list[str] = []
+        self._departed: list[str] = []
         self._done = Restored()
         self._counting = threading.Lock()
         self._abandoned = False
@@ -106,6 +107,9 @@ class Restorer:
             self._make_folder(check_path(folder.path))
             os.utime(self._root + folder.path, ns=(folder.mtime_ns, folder.mtime_ns))
             os.chmod(self._root + folder.path, folder.mode & self._mode_bits)
+        if departed := sorted(self._departed):
+            more = [f"So did {len(departed) - 10:,} more objects."] if departed[10:] else []
+            raise Damaged("\n".join(departed[:10] + more))
         if self._damaged:
             raise DamagedFiles(self._damaged)
         return self._done
@@ -145,6 +149,8 @@ class Restorer:
                 self._write_file(group[0], self._snapshot.read_file(group[0]))
             except DamagedFiles as error:
                 self._damaged += error.paths
+            except Damaged as error:  # an outside object, whose error says what became of it
+                self._departed.append(str(error))
             return
         for entry, data in self._snapshot.read_group(group):
             if data is None:
@@ -167,9 +173,11 @@ class Restorer:
             os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
             if not self._fresh:
                 _replace(draft, target)
-        except BaseException:
+        except BaseException as error:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(draft)
+            if isinstance(error, OSError) and error.strerror:
+                error.filename = os.fsdecode(target)
             raise
         finally:
             os.close(descriptor)
@@ -197,12 +205,9 @@ class Restorer:
             os.mkdir(path)
         except FileExistsError:
             mode = os.lstat(path).st_mode
-            if stat.S_ISLNK(mode):
-                os.unlink(path)
-                os.mkdir(path)
-            elif not stat.S_ISDIR(mode):
-                raise _in_the_way(path, "file") from None
-            elif mode & 0o700 != 0o700:
+            if not stat.S_ISDIR(mode):
+                raise _in_the_way(path, "link" if stat.S_ISLNK(mode) else "file") from None
+            if mode & 0o700 != 0o700:
                 os.chmod(path, mode | 0o700)
         if len(self._real_folders) > 100_000:
             self._real_folders.clear()
@@ -221,7 +226,7 @@ def _is_there(path: bytes, entry: Entry, trusts_times: bool) -> bool:
         if not stat.S_ISREG(status.st_mode) or status.st_size != entry.size:
             return False
         has_its_time = status.st_mtime_ns == entry.mtime_ns
-        if trusts_times and has_its_time:
+        if (trusts_times or entry.place == Place.OUTSIDE) and has_its_time:
             return True
         if not trusts_times and not (has_its_time and status.st_mode & 0o777 == entry.mode & 0o777):
             return False

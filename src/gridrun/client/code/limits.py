@@ -52,7 +52,7 @@ def refusal(
     return Refused(
         f"The code in {printable(os.fsdecode(root))} {fault}; the largest parts are {largest}. "
         f"If this is your project's folder, list what is not code in {ignore_file}, and give the "
-        f"script its data with --mount SOURCE:PATH:ro.{raising}"
+        f"script its data as a Datastore, or with --mount SOURCE:PATH:ro.{raising}"
     )
 
 

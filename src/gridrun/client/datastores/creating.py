@@ -23,7 +23,7 @@ from gridrun.snapshots.manifest import Manifest
 from gridrun.snapshots.packs import PIECE_SIZE
 from gridrun.snapshots.writer import FileChanged, SnapshotWriter
 from gridrun.spec.datastores import SKIPPED_KEPT, UploadEnd, UploadStart
-from gridrun.spec.errors import Forbidden, GridError, Unavailable
+from gridrun.spec.errors import Forbidden, GridError, Refused, Unavailable
 from gridrun.spec.home import Home
 from gridrun.spec.views import DatastoreView
 from gridrun.spec.wire import to_json
@@ -87,6 +87,8 @@ class _Upload:
         self, client: Client, request: CreateRequest, watcher: Watcher, folder: Path, home: Home
     ) -> None:
         self.has_checkpoint = False
+        self._is_resumed = UploadFolder(folder).pending() is not None
+        self._shown = request.stored().source
         self._depot = client.depot
         self._origin = origin = request.origin
         self._watcher = watcher
@@ -125,9 +127,14 @@ class _Upload:
                     index.doubt(lost)
                 self._store_changes(self._source, index, writer)
             self._watcher.on_stage("Finishing", None, None)
+            writer.flush()
+            if index.is_hollow(or_only_folders=bool(self._skipped_count)):
+                # As a mount point is without its disk. What was stored of it stays.
+                kind = Unavailable if self._is_resumed else Refused
+                raise kind(f"{self._shown} has no file to store. Is it the right one, and mounted?")
             writer.checkpoint()
             digest = None
-            if self._origin.sync_seconds:
+            if is_bucket_url(self._origin.source):
                 with Manifest(index.path) as manifest:
                     if (digest := manifest.content_digest()) == unless_digest:
                         return None

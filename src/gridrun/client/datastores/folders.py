@@ -12,7 +12,8 @@ from blake3 import blake3
 from gridrun.client.datastores.index import UNSURE, Listed
 from gridrun.snapshots.entries import Entry, Kind
 from gridrun.snapshots.writer import SnapshotWriter
-from gridrun.spec.errors import NotFound, Refused
+from gridrun.snapshots.writers import has_writer
+from gridrun.spec.errors import NotFound, Refused, Unavailable
 
 Skip = Callable[[bytes, str], None]
 
@@ -21,6 +22,8 @@ MAX_DEPTH = 200
 # File times tick coarsely. A file this fresh could be written again and look the same.
 _SETTLED_NS = 20_000_000
 _SETTLED_IN_WHOLE_SECONDS_NS = 2_000_000_000
+# A write through a memory map changes no time while its page is dirty, which it is for less.
+_DIRTY_NS = 120_000_000_000
 _SPECIAL = {stat.S_IFSOCK: "a socket", stat.S_IFIFO: "a named pipe"}
 # These say that a file is unreadable. Any other error, such as EIO, must not shrink a dataset.
 _UNREADABLE = (
@@ -33,6 +36,11 @@ _UNREADABLE = (
 )
 
 
+class SourceChanged(Unavailable):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} No version was made; `grid datastore resume` takes it as it is.")
+
+
 class FolderSource:
     def __init__(self, path: Path, home: Path, skip: Skip) -> None:
         check_local_source(path)
@@ -42,26 +50,29 @@ class FolderSource:
         self._top = self._root.rstrip(b"/") + b"/"
         self._home = _identity(home.stat())
         self._skip = skip
+        self._root_was = _identity(os.stat(self._root))
+        self._recent_ns = time.time_ns() - _DIRTY_NS
         if _identity(path.stat()) == self._home:
             raise Refused(f"{path} is GRID_HOME, where the copy would go. Give another folder.")
 
     def listing(self) -> Iterator[Listed]:
-        if self._is_single:
-            status = os.stat(self._top + self._name)
-            return iter([Listed(self._name, _fingerprint(status), status.st_size, None)])
-        return self._list(b"", (_identity(os.stat(self._root)),))
+        if not self._is_single:
+            return self._list(b"", (self._root_was,))
+        status = os.stat(self._top + self._name)
+        return iter([Listed(self._name, _fingerprint(status), status.st_size, True)])
 
     def store(
         self, items: Iterable[Listed], writer: SnapshotWriter
     ) -> Iterator[tuple[bytes, int | None]]:
         """Add each, and yield its key with its fingerprint, or with None if it was left out."""
-        for key, fingerprint, _, entry in items:
-            if entry is not None:
-                writer.add_entry(Entry._make(entry))
+        for key, fingerprint, _, detail in items:
+            if isinstance(detail, tuple):
+                writer.add_entry(Entry._make(detail))
                 yield key, fingerprint
                 continue
             read_at = time.time_ns()
             try:
+                is_open = detail and _is_being_written(self._top + key)
                 status = writer.add_file(key, self._top + key)
             except OSError as error:
                 self._cannot_read(key, error)
@@ -70,7 +81,9 @@ class FolderSource:
             coarse = not status.st_ctime_ns % 10**9
             age = read_at - status.st_ctime_ns
             settled = age > (_SETTLED_IN_WHOLE_SECONDS_NS if coarse else _SETTLED_NS)
-            yield key, _fingerprint(status) if settled else UNSURE
+            yield key, _fingerprint(status) if settled and not is_open else UNSURE
+        if not os.path.isdir(self._root) or _identity(os.stat(self._root)) != self._root_was:
+            raise SourceChanged(f"{os.fsdecode(self._root)} was replaced while it was read.")
 
     def _list(self, folder: bytes, above: tuple[tuple[int, int], ...]) -> Iterator[Listed]:
         """In key order. Only the names of one folder at each level are held."""
@@ -79,7 +92,7 @@ class FolderSource:
             for found in entries:
                 if not found.is_symlink():
                     keys.append(found.name + b"/" if found.is_dir() else found.name)
-                elif (target := self._link(folder + found.name)) is not None:
+                elif (target := self._link(folder + found.name, self._skip)) is not None:
                     links[found.name] = target
                     keys.append(found.name + b"/" if not target and found.is_dir() else found.name)
         keys.sort()
@@ -94,7 +107,8 @@ class FolderSource:
                     self._cannot_read(key, error)
                     continue
                 if stat.S_ISREG(status.st_mode):
-                    yield Listed(key, _fingerprint(status), status.st_size, None)
+                    is_recent = status.st_ctime_ns > self._recent_ns
+                    yield Listed(key, _fingerprint(status), status.st_size, is_recent)
                 elif target:
                     yield _whole(key, Entry(key, Kind.LINK, 0o777, status.st_mtime_ns, data=target))
                 elif not name.endswith(b"/"):
@@ -108,7 +122,7 @@ class FolderSource:
         finally:
             os.close(descriptor)
 
-    def _link(self, path: bytes) -> bytes | None:
+    def _link(self, path: bytes, skip: Skip) -> bytes | None:
         """The target to store, b"" if the link is to be followed, or None if it is left out."""
         link = self._top + path
         try:
@@ -117,24 +131,36 @@ class FolderSource:
             if error.errno not in _UNREADABLE:
                 raise
             why = {errno.ELOOP: "a loop of links", errno.EACCES: "unreadable: Permission denied"}
-            self._skip(path, why.get(error.errno, "a dangling link"))
+            skip(path, why.get(error.errno, "a dangling link"))
             return None
         folder = os.path.dirname(path)
-        in_tree = os.path.normpath(os.path.join(folder, target))
-        if in_tree.split(b"/")[0] not in (b"", b".."):
-            try:
-                if os.path.samestat(os.stat(self._top + in_tree), pointed_at):
-                    return target
-            except OSError:
-                pass
+        if self._leads_through_the_tree(path, target, pointed_at):
+            return target
         real = os.path.realpath(link)
         if (real + b"/").startswith(self._top):  # as an absolute link, it would leave a copy
             return os.path.relpath(real, self._top + folder)
         holders = (self._top, os.path.realpath(self._top + folder) + b"/")
         if any(holder.startswith(real.rstrip(b"/") + b"/") for holder in holders):
-            self._skip(path, "a link to a folder that holds it")
+            skip(path, "a link to a folder that holds it")
             return None
         return b""
+
+    def _leads_through_the_tree(self, path: bytes, target: bytes, end: os.stat_result) -> bool:
+        """Whether the target as it is written will lead to the same thing in a copy."""
+        steps = [os.path.dirname(path)]
+        for part in target.split(b"/"):
+            steps.append(os.path.normpath(os.path.join(steps[-1], part)))
+        try:
+            if target.startswith(b"/") or any(step.split(b"/")[0] == b".." for step in steps):
+                return False
+            if not os.path.samestat(os.stat(self._top + steps[-1]), end):
+                return False
+            links = (
+                step for step in steps[1:] if step != path and os.path.islink(self._top + step)
+            )
+            return all(self._link(link, lambda path, why: None) is not None for link in links)
+        except (OSError, RecursionError):
+            return False
 
     def _why_not_enter(
         self, key: bytes, status: os.stat_result, above: tuple[tuple[int, int], ...]
@@ -150,11 +176,12 @@ class FolderSource:
         return None
 
     def _cannot_read(self, key: bytes, error: OSError) -> None:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR):
+            raise SourceChanged(f"{os.fsdecode(self._top + key)} vanished while it was read.")
         if error.errno not in _UNREADABLE or self._is_single:
             path = os.fsdecode(self._top + key)
             raise OSError(error.errno, error.strerror, path) from error
-        gone = error.errno == errno.ENOENT
-        self._skip(key.removesuffix(b"/"), "vanished" if gone else f"unreadable: {error.strerror}")
+        self._skip(key.removesuffix(b"/"), f"unreadable: {error.strerror}")
 
 
 def check_local_source(path: Path) -> None:
@@ -178,6 +205,14 @@ def _whole(key: bytes, entry: Entry) -> Listed:
     """A folder or a link, whose entry is known without reading anything."""
     plain = (entry.path, int(entry.kind), *entry[2:6], int(entry.place), *entry[7:])
     return Listed(key, fingerprint_of(plain), 0, plain)
+
+
+def _is_being_written(path: bytes) -> bool:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return bool(has_writer(descriptor))
+    finally:
+        os.close(descriptor)
 
 
 def _fingerprint(status: os.stat_result) -> int:

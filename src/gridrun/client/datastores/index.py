@@ -82,6 +82,10 @@ class UploadIndex(ManifestBuilder):
             if any(piece.pack in packs for piece in entry.pieces())
         )
 
+    def is_hollow(self, *, or_only_folders: bool) -> bool:
+        query = "SELECT 1 FROM entries WHERE kind != ? LIMIT 1"
+        return not self._db.execute(query, (Kind.FOLDER if or_only_folders else 0,)).fetchone()
+
     def get(self, path: bytes) -> Entry | None:
         row = self._db.execute("SELECT * FROM entries WHERE path = ?", (path,)).fetchone()
         return row and Entry._make(row)

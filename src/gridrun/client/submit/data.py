@@ -1,11 +1,13 @@
 """The Datastores that a Run names, and where it finds each."""
 
+import contextlib
 import dataclasses
 import os
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from gridrun.client.api import Client
 from gridrun.spec.datastores import (
@@ -16,6 +18,7 @@ from gridrun.spec.datastores import (
     parse_reference,
 )
 from gridrun.spec.errors import InvalidInput, NotFound
+from gridrun.spec.home import Home
 from gridrun.spec.options import RunOptions
 from gridrun.spec.sweeps import SweepPlan
 from gridrun.spec.units import parse_size
@@ -60,6 +63,24 @@ def wanted_datastores(
     if (by_option or in_arguments) and (limit := os.environ.get("GRID_CACHE_LIMIT")):
         parse_size(limit, "GRID_CACHE_LIMIT")
     return Wanted(tuple(by_option), tuple(in_arguments), mount_dir)
+
+
+def source_folders(wanted: Wanted, cwd: Path, script: Path, *, is_dry_run: bool) -> dict[str, str]:
+    """The Datastores' sources on this machine that could be taken for code, by path from `cwd`."""
+    names = dict.fromkeys((*wanted.by_option, *wanted.in_arguments))
+    has_server = os.environ.get("GRID_URL") or Home.from_environment().database.exists()
+    if not names or (is_dry_run and not has_server):
+        return {}
+    sources = {}
+    with Client.from_environment() as client:
+        for text in names:
+            with contextlib.suppress(NotFound):  # `pin` says so
+                version = client.datastore(text)
+                source = Path(os.path.realpath(version["source"]))
+                holds_code = cwd.is_relative_to(source) or script.is_relative_to(source)
+                if version["source"].startswith("/") and not holds_code:
+                    sources[os.path.relpath(source, cwd)] = version["name"]
+    return sources
 
 
 def pin(client: Client, wanted: Wanted) -> list[Attachment]:

@@ -77,7 +77,19 @@ def plan_run(
     if wanted.mount_dir and (wanted.by_option or wanted.in_arguments):
         points.append(wanted.mount_dir)
     covered = [point for point in points if not point.startswith("/")]
-    with select_code(cwd, repo=options.repo, home=home, mounted=covered) as tree:
+    sources = (
+        {}
+        if options.repo
+        else data.source_folders(wanted, cwd, cwd / script, is_dry_run=bool(options.dry_run))
+    )
+    with select_code(cwd, repo=options.repo, home=home, mounted=[*covered, *sources]) as tree:
+        for path, name in sources.items():
+            whole = Path(os.path.normpath(cwd / path))
+            if whole.is_relative_to(tree.root) and whole.exists() and path not in covered:
+                rule = f"the source of the Datastore {name}, which grid:{name} gives the script"
+                tree.left_out.append(
+                    left_out.LeftOut(str(whole.relative_to(tree.root)), whole.is_dir(), rule)
+                )
         paths.check_mount_points(points, tree.start_folder)
         main_file = paths.main_file(script, args, tree.root / tree.start_folder)
         environment, environment_lines = plan_environment(
