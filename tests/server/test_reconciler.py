@@ -185,7 +185,7 @@ def test_three_syncs_are_kept_and_one_after_success(server):
 
     snapshots = [server.snapshot() for _ in range(5)]
     for snapshot in [*snapshots, snapshots[-1]]:
-        placements.add_sync(server.site, launch.token, snapshot)
+        placements.record_sync(server.site, launch.token, snapshot, resumable=True)
     assert kept() == snapshots[2:]
     server.finish(launch)
     assert kept() == snapshots[4:]

@@ -105,6 +105,6 @@ def test_a_file_that_changes_during_every_read_is_refused_unless_it_may_grow(
         writer.add(Found(b"log", file.lstat()), os.fsencode(file))
     size = file.stat().st_size
     with depot.writer() as writer:
-        writer.add(Found(b"log", file.lstat()), os.fsencode(file), may_grow=True)
+        writer.add_file(b"log", os.fsencode(file), may_grow=True)
         depot.restore(writer.finish(), tmp_path / "copy")
     assert (tmp_path / "copy/log").read_bytes() == b"x" * size

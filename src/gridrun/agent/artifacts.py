@@ -1,118 +1,144 @@
 """Stores what a script has written, as snapshots on top of its code."""
 
 import contextlib
+import functools
+import json
 import os
 import stat
-import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 
-from gridrun.agent.background import beside
+from gridrun.agent.open_files import OpenFiles
 from gridrun.agent.workspace import Changes, Signature, Workspace, signature
 from gridrun.snapshots.depot import Depot
 from gridrun.snapshots.entries import Entry, Found, Kind, Place
 from gridrun.snapshots.manifest import Manifest
+from gridrun.snapshots.reader import Snapshot
 from gridrun.snapshots.writer import FileChanged, SnapshotWriter
-from gridrun.spec.errors import GridError
 
-_FIRST_SYNC_SECONDS = 2.0
-_SYNC_SECONDS = 15.0
-# A sync is followed by a pause this many times as long, so it takes little from the script.
-_PAUSE_FACTOR = 10
 # File times tick coarsely. A file this fresh could be written again and look the same.
 _SETTLED_NS = 50_000_000
+# The manifest's list of files that it holds only the start of. No Attempt goes on from those.
+_UNFINISHED = "unfinished"
 
 
 class Artifacts:
     def __init__(self, workspace: Workspace, depot: Depot, code: str, manifests: Path) -> None:
         self.problems: list[str] = []  # what the last sync had to leave out
+        self.is_owed = False  # a new snapshot, even if nothing has changed
         self._workspace = workspace
         self._depot = depot
         self._code = code
         self._last_manifest, self._next_manifest = manifests / "synced", manifests / "syncing"
-        self._last: str | None = None
-        self._stored: dict[str, Signature | None] = {}
+        self._has_last = False
+        self._stored: dict[str, Signature | None] = {}  # None is to be read again
         self._deleted: set[str] = set()
-        self._once_whole: set[str] = set()
+        self._unfinished: set[str] = set()
 
-    def syncing(self, announce: Callable[[str], None]) -> contextlib.AbstractContextManager[None]:
-        """Store changes now and then, in a thread, while the block runs."""
+    def restore(self, snapshot_id: str) -> tuple[int, list[str]]:
+        """Go on from an earlier Attempt's sync. Gives how many files came, and which did not."""
+        self._last_manifest.unlink(missing_ok=True)
+        snapshot = Snapshot.fetch(self._depot, snapshot_id, self._last_manifest)
+        with snapshot.manifest as manifest:
+            self._unfinished = set(json.loads(manifest.meta(_UNFINISHED) or "[]"))
+            whole = [entry for entry in manifest.entries() if entry.name not in self._unfinished]
+            files = self._workspace.apply(snapshot, whole)
+        written = self._workspace.changes(at_rest=False).written
+        self._stored = {path: signature(status) for path, status in written.items()}
+        self._has_last = self.is_owed = True
+        return files, sorted(self._unfinished)
 
-        def repeat(over: threading.Event) -> None:
-            pause = _FIRST_SYNC_SECONDS
-            while not over.wait(pause):
-                started = time.monotonic()
-                try:
-                    if snapshot := self.store(
-                        self._workspace.changes(at_rest=False), at_rest=False
-                    ):
-                        announce(snapshot)
-                except (GridError, OSError):
-                    self._last, self._stored = None, {"": None}  # the next one starts afresh
-                took = time.monotonic() - started
-                pause = max(min(2 * pause, _SYNC_SECONDS), _PAUSE_FACTOR * took)
-
-        return beside(repeat)
+    def unstored_bytes(self, changes: Changes) -> int:
+        return sum(
+            status.st_size
+            for path, status in changes.written.items()
+            if self._stored.get(path) != signature(status)
+        )
 
     def store(self, changes: Changes, *, at_rest: bool) -> str | None:
-        """A new snapshot, or None if the last one, or none at all, is still right."""
+        """A new snapshot, or None if the last one, or none at all, is still right.
+
+        Unless all is `at_rest`, a file that is being written keeps its last whole copy.
+        """
         now = {path: signature(status) for path, status in changes.written.items()}
         self.problems = list(changes.unreadable)
-        if now == self._stored and changes.deleted == self._deleted:
+        if now == self._stored and changes.deleted == self._deleted and not self.is_owed:
             return None
-        stored: dict[str, Signature | None] = {}
         self._next_manifest.unlink(missing_ok=True)
         with contextlib.ExitStack() as stack:
             writer = stack.enter_context(
                 SnapshotWriter(self._depot, self._next_manifest, base=self._code)
             )
-            last = None
-            if self._last is not None:
-                last = stack.enter_context(Manifest(self._last_manifest))
-                if self._depot.lease(writer.id, last.packs()):
-                    last = None
+            last = stack.enter_context(Manifest(self._last_manifest)) if self._has_last else None
+            lost = self._depot.lease(writer.id, last.packs()) if last else set()
+            open_files = None if at_rest else OpenFiles()
+            stored: dict[str, Signature | None] = dict.fromkeys(now)
+            unfinished, is_between = set(), False
+
+            def whole_copy(path: str) -> Entry | None:
+                entry = (
+                    last.get(os.fsencode(path)) if last and path not in self._unfinished else None
+                )
+                is_lost = entry and lost and any(piece.pack in lost for piece in entry.pieces())
+                return None if is_lost or not entry or entry.kind == Kind.DELETED else entry
+
             for path, status in sorted(changes.written.items()):
-                before = last.get(os.fsencode(path)) if last else None
+                before = whole_copy(path)
                 if before and before.place != Place.INLINE and self._stored.get(path) == now[path]:
                     writer.add_entry(before)
                     stored[path] = now[path]
                     continue
-                settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
-                # The start of a growing log beats nothing, but never replaces a whole checkpoint.
-                may_grow = not at_rest and path not in self._once_whole
-                added = self._add(writer, path, status, at_rest=at_rest, may_grow=may_grow)
-                if added and _is_still(self._workspace.root / path, now[path]):
-                    self._once_whole.add(path)
-                stored[path] = now[path] if added and settled else None
-                if not added and before:
+                is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+                if self._add(writer, path, status, open_files):
+                    stored[path] = now[path] if is_settled else None
+                elif before and before.kind == Kind.FILE:
                     writer.add_entry(before)
-            for path in changes.deleted:
+                elif open_files:
+                    is_between |= path not in self._unfinished
+                    if self._add_start(writer, path):
+                        unfinished.add(path)
+            # A script that moves from one checkpoint to the next must not be caught with neither.
+            for path in self._stored.keys() - now.keys() if is_between else ():
+                if (before := whole_copy(path)) and _has_its_folders(path, now):
+                    writer.add_entry(before)
+                    stored[path] = None
+            for path in changes.deleted - stored.keys():
                 writer.add_entry(Entry(os.fsencode(path), Kind.DELETED))
-            self._last = writer.finish()
+            if unfinished:
+                writer.note(_UNFINISHED, json.dumps(sorted(unfinished)))
+            snapshot = writer.finish()
         self._next_manifest.replace(self._last_manifest)
-        self._stored, self._deleted = stored, changes.deleted
-        return self._last
+        self._stored, self._deleted, self._unfinished = stored, changes.deleted, unfinished
+        self._has_last, self.is_owed = True, False
+        return snapshot
 
     def _add(
         self,
         writer: SnapshotWriter,
         path: str,
         status: os.stat_result,
-        *,
-        at_rest: bool,
-        may_grow: bool,
+        open_files: OpenFiles | None,
     ) -> bool:
-        source = self._workspace.root / path
-        if stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-            return True  # a socket or a pipe holds nothing to store
+        """False unless it was added whole."""
+        source, name = self._workspace.root / path, os.fsencode(path)
         try:
-            target = self._link_target(source) if stat.S_ISLNK(status.st_mode) else None
-            if at_rest and stat.S_ISREG(status.st_mode) and not status.st_mode & stat.S_IRUSR:
-                source.chmod(status.st_mode | stat.S_IRUSR)
-            writer.add(
-                Found(os.fsencode(path), status, target), os.fsencode(source), may_grow=may_grow
-            )
+            if stat.S_ISDIR(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                target = self._link_target(source) if stat.S_ISLNK(status.st_mode) else None
+                writer.add(Found(name, status, target), bytes(source))
+            elif not stat.S_ISREG(status.st_mode):
+                pass  # a socket or a pipe holds nothing to store
+            elif open_files is None:
+                if not status.st_mode & stat.S_IRUSR:
+                    source.chmod(status.st_mode | stat.S_IRUSR)
+                writer.add_file(name, bytes(source))
+            else:
+                try:
+                    is_closed = functools.partial(open_files.is_closed, str(source))
+                    writer.add_file(name, bytes(source), is_ready=is_closed)
+                except FileChanged:
+                    if not open_files.is_log(str(source)):
+                        raise
+                    writer.add_file(name, bytes(source), may_grow=True)
         except FileChanged:
             self.problems.append(f"{path} (it kept changing)")
         except FileNotFoundError:
@@ -123,16 +149,24 @@ class Artifacts:
             return True
         return False
 
+    def _add_start(self, writer: SnapshotWriter, path: str) -> bool:
+        """It can be looked at meanwhile, and its chunks need not be sent once it is whole."""
+        with contextlib.suppress(FileChanged, OSError):
+            writer.add_file(os.fsencode(path), bytes(self._workspace.root / path), may_grow=True)
+            return True
+        return False
+
     def _link_target(self, link: Path) -> bytes:
-        """A link such as last.ckpt must still lead to its file after a download."""
+        """A link such as last.ckpt must still lead to its file after a download or a resume."""
         target = os.readlink(link)
         if Path(target).is_relative_to(self._workspace.root):
             target = os.path.relpath(target, link.parent)
         return os.fsencode(target)
 
 
-def _is_still(path: Path, listed: Signature) -> bool:
-    try:
-        return signature(path.lstat()) == listed
-    except OSError:
-        return False
+def _has_its_folders(path: str, now: dict[str, Signature]) -> bool:
+    """False if a file or a link has taken the place of one."""
+    while path := os.path.dirname(path):
+        if path in now and not stat.S_ISDIR(now[path][0]):
+            return False
+    return True

@@ -1,24 +1,29 @@
 """One Attempt on one node, from a claimed Placement to its report."""
 
 import contextlib
+import dataclasses
+import math
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 
 from gridrun.agent.artifacts import Artifacts
+from gridrun.agent.background import beside
 from gridrun.agent.bench import Bench
 from gridrun.agent.command import command_line, experiment_variables, why_it_cannot_start
 from gridrun.agent.commands import BuildCommands, Commands, Ended
 from gridrun.agent.reporting import ServerLink
 from gridrun.agent.supervised import Exit
+from gridrun.agent.syncing import DEFAULT_INTERVAL, Syncer
 from gridrun.agent.workspace import Changes, Workspace
 from gridrun.spec.datastores import with_paths
-from gridrun.spec.errors import GridError, Superseded
-from gridrun.spec.protocol import Assignment, Briefing, Built, Launch, Outcome, Report
+from gridrun.spec.errors import Conflict, Damaged, GridError, Superseded
+from gridrun.spec.protocol import Assignment, Briefing, Built, Launch, Orders, Outcome, Report
 from gridrun.spec.states import State
-from gridrun.spec.units import MIB, count
+from gridrun.spec.units import MIB, count, parse_duration
 
 _NAMED_FILES = 5
+_GRACE_SHARE = 0.5
 _NEARLY_FULL = 4 * MIB
 
 
@@ -31,7 +36,7 @@ class Attempt:
         bench: Bench,
         link: ServerLink,
     ) -> None:
-        self.commands = Commands(bench, briefing, launch.placement)
+        self.commands = Commands(bench, briefing, launch.placement, assignment.seconds_used)
         self._launch = launch
         self._assignment = assignment
         self._briefing = briefing
@@ -44,30 +49,84 @@ class Attempt:
         self._notes: list[str] = []
 
     def run(self) -> Report:
-        def on_stop(is_unheard: bool) -> None:
-            self.commands.stop(State.CANCELLED, "stopped on request", at_once=is_unheard)
-
-        artifacts = None
-        with self._link.reporting(self._assignment.heartbeat_seconds, on_stop), self._recorded():
+        artifacts, resumable = None, True
+        reporting = self._link.reporting(self._assignment.heartbeat_seconds, self._obey)
+        with reporting, self._listening(), self._recorded():
             workspace, argv, env = self._set_up()
             stored = Artifacts(
                 workspace, self._link.depot, self._spec.code.snapshot, self._bench.folder
             )
-            with stored.syncing(self._link.add_sync):
+            self._go_on(stored)
+            interval = self._briefing.variables.get("GRID_SYNC_INTERVAL")
+            seconds = (
+                parse_duration(interval, "GRID_SYNC_INTERVAL") if interval else DEFAULT_INTERVAL
+            )
+            syncer = self.commands.syncer = Syncer(workspace, stored, seconds, self._link.add_sync)
+            with beside(syncer.run):
                 self._work(workspace, argv, env)
+            resumable = not syncer.may_be_cut.is_set()
             artifacts = self._store(workspace, stored)
         for note in self._notes:
             self._log.say(note)
-        state, reason = self._outcome.state, self._outcome.reason
+        if self._outcome.cause in ("preempted", "lost"):
+            self._log.say(f"Attempt {self._assignment.attempt} ended: {self._outcome.reason}.")
         exit_code = self._outcome.exit_code if self._exit_code is None else self._exit_code
-        outcome = Outcome(state=state, reason=reason, exit_code=exit_code)
-        return Report(outcome=outcome, artifacts=artifacts, notes=self._notes)
+        return Report(
+            outcome=dataclasses.replace(self._outcome, exit_code=exit_code),
+            artifacts=artifacts,
+            resumable=resumable,
+            seconds=self.commands.seconds,
+            notes=self._notes,
+        )
+
+    def preempt(self, how: str, seconds_left: float = math.inf) -> None:
+        # The rest of the notice is for storing the working folder.
+        self.commands.stop(
+            State.FAILED, f"preempted {how}", "preempted", within=seconds_left * _GRACE_SHARE
+        )
+
+    def _obey(self, orders: Orders | None) -> None:
+        """None says that the Placement is over, so that nothing more of it will be taken."""
+        if orders is None or orders.stop:
+            self.commands.stop(
+                State.CANCELLED, "stopped on request", within=math.inf if orders else 0
+            )
+        elif orders.preempt:
+            self.preempt("by `grid preempt`")
+
+    def _listening(self) -> contextlib.AbstractContextManager[None]:
+        if not (cloud := self._launch.cloud):
+            return contextlib.nullcontext()
+        from gridrun.agent.spot import watch_for_reclaim
+
+        def on_notice(words: str, seconds_left: float) -> None:
+            self.preempt(f"({words})", seconds_left)
+
+        address = self._launch.metadata_address
+        return beside(lambda over: watch_for_reclaim(cloud, address, over, on_notice))
+
+    def _go_on(self, stored: Artifacts) -> None:
+        """Bring back what the last Attempt left, and say in the log how this one starts."""
+        assignment = self._assignment
+        if assignment.resume_from is not None:
+            files, unfinished = stored.restore(assignment.resume_from)
+            left = (
+                f" Left out, as they were being written: {_some(unfinished)}." if unfinished else ""
+            )
+            self._log.say(
+                f"Attempt {assignment.attempt} goes on from {count(files, 'file')} that Attempt "
+                f"{assignment.resumed_attempt} stored.{left}"
+            )
+        elif assignment.attempt > 1:
+            self._log.say(f"Attempt {assignment.attempt} starts in a fresh working folder.")
 
     def _set_up(self) -> tuple[Workspace, list[str], dict[str, str]]:
         bench, link, briefing = self._bench, self._link, self._briefing
         is_new = bench.prepared is None
         shell = BuildCommands(self.commands, bench, link.build_log)
-        prepared = bench.prepare(self._launch.run, briefing, link.depot, shell)
+        prepared = bench.prepare(
+            f"{self._launch.run}.{self._assignment.round}", briefing, link.depot, shell
+        )
         if self._spec.builds and is_new:
             bench.build_output = link.build_log.tail()
             link.built(Built(packages=prepared.packages))
@@ -93,6 +152,13 @@ class Attempt:
             for spelling in one.spellings
         }
         args = [bench.relocated(with_paths(arg, paths)) for arg in self._assignment.args]
+        attempt, recovery = self._assignment.attempt, self._spec.recovery
+        if attempt > 1:
+            args += recovery.resume_args
+        if recovery.auto_resume:
+            from gridrun.agent.frameworks import with_resume_hooks
+
+            env = with_resume_hooks(env, working_root=workspace.root, attempt=attempt)
         return workspace, command_line(self._spec.script, args, prepared.python), env
 
     def _work(self, workspace: Workspace, argv: list[str], env: dict[str, str]) -> None:
@@ -108,7 +174,7 @@ class Attempt:
                 raise
             self._exit_code = ended.code
             if ended.status:
-                raise Ended(State.FAILED, self._explain(ended, since, workspace))
+                raise Ended(State.FAILED, self._explain(ended, since, workspace), cause="script")
         for action in actions.experiment_end:
             with self._recorded():
                 self._act("on_experiment_end", action, workspace, env)
@@ -123,7 +189,9 @@ class Attempt:
         ended = self._command(["bash", "-e", "-c", action], workspace, env, is_farewell=is_farewell)
         if ended.status:
             why = self._explain(ended, since, workspace)
-            raise Ended(State.FAILED, f"the {hook} action `{action[:200]}` failed: {why}")
+            raise Ended(
+                State.FAILED, f"the {hook} action `{action[:200]}` failed: {why}", cause="script"
+            )
 
     def _command(
         self,
@@ -163,7 +231,10 @@ class Attempt:
         try:
             changes = workspace.changes(at_rest=True)
             self._keep_files_above(workspace, changes)
-            snapshot = stored.store(changes, at_rest=True)
+            try:
+                snapshot = stored.store(changes, at_rest=True)
+            except (Conflict, Damaged):  # its lease ran out, as it can while a laptop sleeps
+                snapshot = stored.store(changes, at_rest=True)
         except (GridError, OSError) as error:
             kept = self._keep_whole(workspace)
             raise Ended(State.FAILED, f"its artifacts were not stored: {error} {kept}") from error

@@ -1,27 +1,48 @@
 """Runs the commands of one Attempt, and knows why it stopped any. An exit code cannot tell."""
 
+import math
+import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from gridrun.agent.bench import Bench
 from gridrun.agent.command import needs_terminal
+from gridrun.agent.process_tree import will_hear
 from gridrun.agent.reporting import Spool
-from gridrun.agent.supervised import Exit, Job
-from gridrun.spec.protocol import PLACEMENT_VARIABLE, Briefing, Outcome
+from gridrun.agent.supervised import Exit, Job, SupervisorLost
+from gridrun.agent.syncing import Syncer
+from gridrun.spec.protocol import PLACEMENT_VARIABLE, Briefing, Cause, Outcome
 from gridrun.spec.states import State
 from gridrun.spec.units import format_duration, format_size
+
+# How long SIGTERM may wait for a sync that an Attempt could go on from, and its most of the grace.
+_LAST_SYNC_SECONDS = 3.0
+_LAST_SYNC_SHARE = 0.25
 
 
 class Ended(Exception):
     """The Attempt ends here, with this outcome."""
 
-    def __init__(self, state: State, reason: str, exit_code: int | None = None) -> None:
-        self.outcome = Outcome(state=state, reason=reason, exit_code=exit_code)
+    def __init__(
+        self, state: State, reason: str, exit_code: int | None = None, cause: Cause | None = None
+    ) -> None:
+        self.outcome = Outcome(state=state, reason=reason, exit_code=exit_code, cause=cause)
+
+
+class _Stop(NamedTuple):
+    state: State
+    reason: str
+    cause: Cause | None
+    grace: float
+    at: float
 
 
 class Commands:
-    def __init__(self, bench: Bench, briefing: Briefing, placement: str) -> None:
+    def __init__(
+        self, bench: Bench, briefing: Briefing, placement: str, seconds_used: float
+    ) -> None:
         self._bench = bench
         self._spec = briefing.spec
         self._placement = placement
@@ -30,16 +51,28 @@ class Commands:
             for key, value in self._spec.env.items()
             if value is None
         ]
-        self._stop: tuple[State, str, float] | None = None
+        self._stop: _Stop | None = None
+        self._seconds_used = seconds_used
+        self._started: float | None = None
+        self.syncer: Syncer | None = None
 
-    def stop(self, state: State, reason: str, *, at_once: bool = False) -> None:
+    @property
+    def seconds(self) -> float:
+        """Since the first command that was no step of a build. A laptop's sleep does not count."""
+        return 0 if self._started is None else time.monotonic() - self._started
+
+    def stop(
+        self, state: State, reason: str, cause: Cause | None = None, *, within: float = math.inf
+    ) -> None:
         """Safe from any thread, and from a signal handler. The first reason stands."""
         if self._stop is None:
-            self._stop = (state, reason, 0 if at_once else self._spec.grace)
+            self._stop = _Stop(
+                state, reason, cause, min(within, self._spec.grace), time.monotonic()
+            )
 
     def check_not_stopped(self) -> None:
-        if self._stop is not None:
-            raise Ended(*self._stop[:2])
+        if stop := self._stop:
+            raise Ended(stop.state, stop.reason, cause=stop.cause)
 
     def run(
         self,
@@ -73,24 +106,62 @@ class Commands:
         look_at_memory = self._memory_guard(None if is_build else self._spec.needs.memory)
         is_after_stop = is_farewell and self._stop is not None
         spared_until = time.monotonic() + (self._spec.grace if is_after_stop else 0)
-        obeyed: tuple[State, str, float] | None = None
+        obeyed: _Stop | None = None
+        if not is_build and self._started is None:
+            self._started = time.monotonic()
 
         def watch() -> float | None:
             nonlocal obeyed
             look_at_memory()
-            if self._stop is not None and time.monotonic() >= spared_until:
-                obeyed = self._stop
-            return None if obeyed is None else 0 if is_after_stop else obeyed[2]
+            self._look_at_time()
+            if obeyed is None and (stop := self._stop) and time.monotonic() >= spared_until:
+                if not self._may_signal(stop):
+                    return None
+                obeyed = stop
+            if obeyed is None:
+                return None
+            return 0 if is_after_stop else obeyed.grace
 
-        ended = self._bench.supervisor.run(job, watch)
+        try:
+            ended = self._bench.supervisor.run(job, watch)
+        except SupervisorLost as error:
+            self._note_kill()
+            raise Ended(State.FAILED, str(error), cause="lost") from error
+        # A script that handled our SIGTERM may well end by that signal, having saved its state.
+        by_signal = ended.code - 128 in signal.valid_signals()
+        if ended.outlived_grace or (
+            by_signal and not (obeyed and ended.code == 128 + signal.SIGTERM)
+        ):
+            self._note_kill()
         if obeyed is None:
             return ended
-        state, reason, grace = obeyed
+        reason = obeyed.reason
         if is_after_stop:
             log.say(f"Killed the action after {format_duration(self._spec.grace)} of grace.")
-        elif ended.outlived_grace and grace:
-            reason += f", and killed after {format_duration(grace)} of grace"
-        raise Ended(state, reason, ended.code)
+        elif ended.outlived_grace and obeyed.grace:
+            reason += f", and killed after {format_duration(obeyed.grace)} of grace"
+        raise Ended(obeyed.state, reason, ended.code, obeyed.cause)
+
+    def _may_signal(self, stop: _Stop) -> bool:
+        """A script without a handler dies where it stands, so its folder is stored just before."""
+        if self.syncer is None or not self._spec.recovery.restores:
+            return True
+        patience = min(_LAST_SYNC_SECONDS, _LAST_SYNC_SHARE * stop.grace)
+        wanted = stop.state != State.CANCELLED and time.monotonic() < stop.at + patience
+        if wanted and not self.syncer.hurry():
+            return False
+        if not (stop.grace and will_hear(self._bench.supervisor.pid)):
+            self._note_kill()
+        return True
+
+    def _note_kill(self) -> None:
+        if self.syncer is not None:
+            self.syncer.may_be_cut.set()
+
+    def _look_at_time(self) -> None:
+        limit = self._spec.recovery.max_time
+        if limit is not None and self._started and self._seconds_used + self.seconds >= limit:
+            self.stop(State.FAILED, f"stopped at its --max_time of {format_duration(limit)}")
 
     def _memory_guard(self, limit: int | None) -> Callable[[], None]:
         if not limit:
@@ -102,7 +173,7 @@ class Commands:
         def look() -> None:
             if self._stop is None and (used := memory.excess()):
                 sizes = f"it used {format_size(used)}, and --memory allows {format_size(limit)}"
-                self.stop(State.FAILED, f"out of memory: {sizes}", at_once=True)
+                self.stop(State.FAILED, f"out of memory: {sizes}", "script", within=0)
 
         return look
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -43,6 +44,30 @@ def ask_to_end(placement: str, asked: set[int]) -> None:
                 if _is_shell(process):
                     leaders += process.children()
                 process.terminate()
+
+
+def will_hear(supervisor: int) -> bool:
+    """Whether SIGTERM would find a handler below, and not just end everything where it stands."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        leaders = psutil.Process(supervisor).children()
+        while leaders:
+            process = leaders.pop()
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.name() in _SHELLS and (children := process.children()):
+                    leaders += children
+                elif not _ORPHANS_COME_HERE or _catches_sigterm(process.pid):
+                    return True
+    return False
+
+
+def _catches_sigterm(pid: int) -> bool:
+    with open(f"/proc/{pid}/status", "rb") as status:
+        masks = [
+            line.split()[1] for line in status if line.startswith((b"SigCgt", b"SigIgn", b"SigBlk"))
+        ]
+    return any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
 
 
 def kill_all(placement: str) -> bool:

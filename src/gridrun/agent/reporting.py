@@ -11,8 +11,8 @@ from pathlib import Path
 from gridrun.agent.background import beside
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
-from gridrun.spec.errors import GridError, Superseded, Unavailable, Unreachable
-from gridrun.spec.protocol import Assignment, Built, Claim, LogTail, Report, Stream
+from gridrun.spec.errors import DiskFull, GridError, Superseded, Unavailable, Unreachable
+from gridrun.spec.protocol import Assignment, Built, Claim, LogTail, Orders, Report, Stream
 from gridrun.spec.units import KIB, MIB
 from gridrun.spec.wire import decode, encode
 
@@ -20,7 +20,8 @@ _AGENT = "/internal/v1/agent"
 _LOG_SECONDS = 0.2
 _TAIL_SIZE = 64 * KIB
 # An absent server is waited for without end. One that answers that it cannot store is not.
-_REFUSALS = 25
+_STORE_PATIENCE = 300.0
+_FULL_DISK_PATIENCE = 10.0
 
 
 class Spool:
@@ -62,6 +63,7 @@ class ServerLink:
     def __init__(self, address: str, folder: Path) -> None:
         self.build_log, self.run_log = Spool(folder, "build"), Spool(folder, "run")
         self._folder = folder
+        self._trouble = threading.local()  # of the request that each thread is retrying
         self._http = Http(address, "", self._recover)
         self.depot = HttpDepot(self._http)
 
@@ -76,13 +78,13 @@ class ServerLink:
         self._send_rest(self.build_log, 0)
         self._http.json("POST", f"{_AGENT}/built", result)
 
-    def add_sync(self, snapshot: str) -> None:
-        self._http.call("PUT", route(_AGENT + "/syncs/{}", snapshot))
+    def add_sync(self, snapshot: str, resumable: bool) -> None:
+        self._http.call("PUT", route(_AGENT + "/syncs/{}", snapshot, resumable=resumable))
 
     def reporting(
-        self, heartbeat: float, on_stop: Callable[[bool], None]
+        self, heartbeat: float, obey: Callable[[Orders | None], None]
     ) -> contextlib.AbstractContextManager[None]:
-        """Send logs and heartbeats from a thread. `on_stop` learns whether nobody listens."""
+        """Send logs and heartbeats from a thread. `obey` gets None once nobody listens."""
 
         def repeat(over: threading.Event) -> None:
             beat_at, behind = time.monotonic(), False
@@ -91,12 +93,12 @@ class ServerLink:
                 try:
                     if time.monotonic() - beat_at >= heartbeat:
                         beat_at = time.monotonic()
-                        if self._http.json("POST", f"{_AGENT}/heartbeat", retry=False)["stop"]:
-                            on_stop(False)
+                        answer = self._http.call("POST", f"{_AGENT}/heartbeat", retry=False)
+                        obey(decode(answer, Orders))
                     behind = self._send(self.build_log) or self._send(self.run_log)
                 except GridError as error:
                     if isinstance(error, Superseded) or not self._folder.exists():
-                        on_stop(True)
+                        obey(None)
 
         return beside(repeat)
 
@@ -130,6 +132,15 @@ class ServerLink:
     def _recover(self, error: GridError, failures: int) -> None:
         if not self._folder.exists():
             raise Superseded("The agent's folder was deleted.") from error
-        if not isinstance(error, Unreachable if failures > _REFUSALS else Unavailable):
+        if not isinstance(error, Unavailable):
             raise error
+        if failures == 1 or isinstance(error, Unreachable):
+            self._trouble.since, self._trouble.told = time.monotonic(), False
+        else:
+            waited = time.monotonic() - self._trouble.since
+            if waited > (_FULL_DISK_PATIENCE if isinstance(error, DiskFull) else _STORE_PATIENCE):
+                raise error
+            if waited > 1 and not self._trouble.told:
+                self._trouble.told = True
+                self.run_log.say(f"Waiting for the store: {error}")
         time.sleep(min(1.0, 0.01 * 2 ** min(failures, 10)) if failures > 1 else 0)

@@ -18,6 +18,10 @@ from gridrun.spec.wire import encode
 _WATCH_SECONDS = 0.1
 
 
+class SupervisorLost(GridError):
+    """All that ran under it was killed with it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     argv: Sequence[str]
@@ -133,7 +137,7 @@ class Supervised:
             self._process.wait()
             self._has_leftovers = False
             process_tree.kill_orphans(self._placement)
-            raise GridError("the process that supervised it was killed") from None
+            raise SupervisorLost("the process that supervised it was killed") from None
         return dict(json.loads(received))
 
     def _receive(self, on_descriptor: Callable[[int], None]) -> bytes:

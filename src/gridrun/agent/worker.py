@@ -1,6 +1,7 @@
 """Takes Placements of one Run, one after another."""
 
 import contextlib
+import os
 import signal
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +12,6 @@ from gridrun.agent.reporting import ServerLink
 from gridrun.spec.errors import Superseded
 from gridrun.spec.names import new_id
 from gridrun.spec.protocol import Briefing, Claim, Launch
-from gridrun.spec.states import State
 from gridrun.spec.version import AGENT_PROTOCOL
 from gridrun.spec.wire import decode
 
@@ -41,6 +41,7 @@ class Worker:
         asked = Claim(
             protocol=AGENT_PROTOCOL,
             agent=self._id,
+            machine=os.uname().nodename,
             knows_run=self._briefing is not None,
             is_built=self._bench.prepared is not None,
         )
@@ -54,4 +55,4 @@ class Worker:
         if self._attempt is None or self._told_to_leave:
             raise SystemExit("The agent was sent SIGTERM.")
         self._told_to_leave = True
-        self._attempt.commands.stop(State.FAILED, "its agent was sent SIGTERM, as at a shutdown")
+        self._attempt.preempt("(its agent was sent SIGTERM, as at a shutdown)")

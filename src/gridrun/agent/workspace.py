@@ -4,11 +4,12 @@ import operator
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from gridrun.snapshots.entries import Entry, Kind, check_path
 from gridrun.snapshots.reader import Snapshot
 from gridrun.snapshots.restore import Restorer
 from gridrun.spec.host import remove_tree
@@ -114,6 +115,20 @@ class Workspace:
         changes.spoiled |= not all(os.path.lexists(self.top / path) for path in self._mounted)
         changes.spoiled |= bool(changes.unreadable) or not self.top.exists()
         return changes
+
+    def apply(self, snapshot: Snapshot, entries: Sequence[Entry]) -> int:
+        """Lay a sync's entries, in path order, over the clean folder. Gives the number of files."""
+        for entry in entries:
+            path = self.root / os.fsdecode(check_path(entry.path))
+            # A link that is still there cannot be on the way to anything that was stored.
+            if os.path.realpath(path.parent) != str(path.parent) or not os.path.lexists(path):
+                continue
+            if entry.kind != Kind.FOLDER or path.is_symlink() or not path.is_dir():
+                mode = path.parent.stat().st_mode
+                path.parent.chmod(mode | stat.S_IRWXU)
+                remove_tree(path)
+                path.parent.chmod(mode)
+        return Restorer(snapshot, self.root, fresh=True).restore(entries).files
 
     def undo(self, changes: Changes) -> bool:
         """Put the folder back as it was when clean. False if it must be filled anew instead."""

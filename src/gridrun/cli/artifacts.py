@@ -31,6 +31,9 @@ from gridrun.spec.units import format_size
     help="Files go to DIRECTORY/RUN/EXPERIMENT/PATH.",
 )
 @click.option("-m", "--match_regex", metavar="REGEX", help="Only files with a match in their path.")
+@click.option(
+    "--attempt", type=click.IntRange(1), metavar="N", help="That Attempt's files, to EXPERIMENT@N."
+)
 @click.option("--list", "only_list", is_flag=True, help="List the files, and download nothing.")
 @click.option("--bucket_path", is_flag=True, help="Print where each snapshot's manifest is stored.")
 @pass_output
@@ -39,6 +42,7 @@ def artifacts(
     names: tuple[str, ...],
     download_dir: Path,
     match_regex: str | None,
+    attempt: int | None,
     only_list: bool,
     bucket_path: bool,
 ) -> None:
@@ -48,7 +52,7 @@ def artifacts(
     """
     pattern = compile_pattern(match_regex)
     client = Client.from_environment()
-    sets = find_sets(client, names)
+    sets = find_sets(client, names, attempt)
     if not sets:
         out.tell(f"No artifacts are stored for {', '.join(names)}.")
     if bucket_path:

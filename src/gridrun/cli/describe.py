@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gridrun.cli.output import Output
 from gridrun.spec.states import State
 from gridrun.spec.units import count, format_duration, format_size
-from gridrun.spec.views import ExperimentView, RunSummary, RunView
+from gridrun.spec.views import AttemptView, ExperimentView, RunSummary, RunView
 
 if TYPE_CHECKING:
     from gridrun.snapshots.restore import Restored
@@ -68,17 +68,39 @@ def show_runs(out: Output, runs: Sequence[RunSummary], *, owners: bool) -> None:
 
 
 def show_experiments(out: Output, experiments: Sequence[ExperimentView]) -> None:
+    is_retried = any(one["attempts"] > 1 for one in experiments)
     rows = [
         (
             one["name"],
             one["state"],
             duration_text(one["seconds"]),
+            str(one["attempts"]) if is_retried else "",
             params_text(one),
             one["reason"] or "",
         )
         for one in experiments
     ]
-    out.table(("Experiment", "State", "Time", "Values", "Reason"), rows)
+    out.table(("Experiment", "State", "Time", "Attempts", "Values", "Reason"), rows)
+
+
+def show_timeline(out: Output, timeline: Sequence[AttemptView]) -> None:
+    rows = [
+        (
+            str(one["attempt"]),
+            one["outcome"] or "running",
+            time_text(one["started_at"]),
+            duration_text(one["seconds"]),
+            ", ".join(
+                filter(
+                    None, (one["cluster"], one["machine"], *(f"GPU {gpu}" for gpu in one["gpus"]))
+                )
+            ),
+            "" if one["exit_code"] is None else str(one["exit_code"]),
+            one["reason"] or "",
+        )
+        for one in timeline
+    ]
+    out.table(("Attempt", "State", "Started", "Time", "Where", "Exit", "Reason"), rows)
 
 
 def notes_of(experiments: Sequence[ExperimentView], most: int = 5) -> list[str]:

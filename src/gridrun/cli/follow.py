@@ -59,6 +59,8 @@ def _show_lines(out: Output, feed: Iterable[RunChanges], seen: dict[str, Experim
         for one in changes["experiments"]:
             was = seen.get(one["name"])
             seen[one["name"]] = one
+            if was and 0 < was["attempts"] < one["attempts"]:
+                out.tell(f"{one['name']} is on Attempt {one['attempts']}")
             is_news = was is None or was["state"] != one["state"]
             ended = one["state"] in FINAL and one["attempts"]
             if is_news and (ended or one["state"] == State.BUILDING):

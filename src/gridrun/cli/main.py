@@ -21,6 +21,8 @@ _COMMANDS = {
     "artifacts": ("artifacts:artifacts", "Download or list the files that Experiments wrote."),
     "datastore": ("datastore:datastore", "Make, list and read versioned datasets."),
     "stop": ("lifecycle:stop", "Stop Runs or Experiments."),
+    "retry": ("recovery:retry", "Run failed Experiments again."),
+    "preempt": ("recovery:preempt", "Rehearse a spot reclaim."),
     "delete": ("lifecycle:delete", "Delete Runs or Experiments, with their logs and artifacts."),
     "sync-env": ("sync_env:sync_env", "Pin requirements.txt to the versions that you have."),
     "server": ("server:server", "Start, stop or ask after the personal server."),

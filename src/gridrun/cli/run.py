@@ -79,6 +79,14 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
 )
 @click.option("--scratch_size", type=float, metavar="GB", help="Give an empty scratch folder.")
 @click.option("--scratch_mount_path", metavar="PATH", help="Where. [default: /tmp/scratch]")
+@_switch("--auto_resume", help="After an interruption, go on with the files that it had written.")
+@click.option(
+    "--resume_args", metavar="ARGS", help="Added to the script's from the second Attempt on."
+)
+@click.option("--retries", type=int, metavar="N", help="Try a failed script again, up to N times.")
+@click.option(
+    "--max_time", metavar="TIME", help="Stop each Experiment after this long, such as 12h."
+)
 @click.option("--grace", metavar="TIME", help="From SIGTERM to SIGKILL. [default: 30s]")
 @click.argument("script", type=click.Path(readable=False))
 @click.argument("script_args", nargs=-1, type=click.UNPROCESSED, shell_complete=file_names)

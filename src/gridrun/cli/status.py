@@ -77,3 +77,6 @@ def _show_experiment(out: Output, one: ExperimentView) -> None:
     for label, fact in facts:
         if fact not in (None, ""):
             out.line(f"{label + ':':12}{fact}")
+    if one["timeline"]:
+        out.line()
+        describe.show_timeline(out, one["timeline"])

@@ -11,8 +11,9 @@ from gridrun.client.http import Http, route
 from gridrun.spec.datastores import UploadEnd, UploadStart, parse_reference
 from gridrun.spec.errors import GridError, Unauthorized, Unreachable
 from gridrun.spec.home import Home
+from gridrun.spec.names import split_experiment_name
 from gridrun.spec.run import Needs, Submission
-from gridrun.spec.states import FINAL
+from gridrun.spec.states import FINAL, State
 from gridrun.spec.views import (
     ArtifactSet,
     DatastoreView,
@@ -97,6 +98,25 @@ class Client:
     def delete(self, noun: Noun, name: str) -> None:
         self.http.call("DELETE", route(f"/api/v1/{noun}s/{{}}", name))
 
+    def retry(self, name: str) -> tuple[str, int]:
+        """The Run, and how many of its Experiments were queued again."""
+        noun = "experiments" if split_experiment_name(name) else "runs"
+        answer = self.http.json("POST", route(f"/api/v1/{noun}/{{}}/retry", name))
+        return answer["run"], answer["retried"]
+
+    def preempt(self, name: str, *, notice: bool, node: int = 0) -> tuple[ExperimentView, int]:
+        """The Experiment once its present Attempt has ended, and that Attempt's number."""
+        view = self.experiment(name)
+        # Naming the Attempt keeps a request that is sent twice from ending the next one too.
+        known = view["attempts"] if view["state"] in (State.BUILDING, State.RUNNING) else None
+        path = route(
+            "/api/v1/experiments/{}/preempt", name, notice=notice, node=node, attempt=known
+        )
+        attempt = int(self.http.json("POST", path)["attempt"])
+        while (view := self.experiment(name))["timeline"][attempt - 1]["outcome"] is None:
+            time.sleep(0.1)
+        return view, attempt
+
     def log_index(self, name: str, **filters: int | bool | None) -> LogIndex:
         path = route("/internal/v1/experiments/{}/logs", name, **filters)
         return cast(LogIndex, self.http.json("GET", path))
@@ -105,8 +125,10 @@ class Client:
         path = route("/internal/v1/experiments/{}/logs/{}", name, part, offset=offset, size=size)
         return self.http.call("GET", path)
 
-    def artifact_sets(self, name: str) -> list[ArtifactSet]:
-        return list(self.http.json("GET", route("/internal/v1/artifacts/{}", name)))
+    def artifact_sets(self, name: str, attempt: int | None = None) -> list[ArtifactSet]:
+        return list(
+            self.http.json("GET", route("/internal/v1/artifacts/{}", name, attempt=attempt))
+        )
 
     def datastores(self, *, team: bool = False, incomplete: bool = False) -> list[DatastoreView]:
         path = route("/api/v1/datastores", team=team, incomplete=incomplete)

@@ -25,8 +25,10 @@ def compile_pattern(regex: str | None) -> re.Pattern[str] | None:
         raise InvalidInput(f"{regex!r} is not a regular expression: {error}.") from error
 
 
-def find_sets(client: Client, names: Iterable[str]) -> list[ArtifactSet]:
-    found = {one["snapshot"]: one for name in names for one in client.artifact_sets(name)}
+def find_sets(
+    client: Client, names: Iterable[str], attempt: int | None = None
+) -> list[ArtifactSet]:
+    found = {one["snapshot"]: one for name in names for one in client.artifact_sets(name, attempt)}
     return list(found.values())
 
 
@@ -40,7 +42,8 @@ def list_files(
 def folder_of(one: ArtifactSet, root: Path) -> Path:
     """Where an Experiment's files go. The names come from a server, so they are checked."""
     run, _ = split_experiment_name(one["experiment"]) or ("", 0)
-    return root / check_name(run, "Run") / one["experiment"]
+    attempt = "" if one["attempt"] is None else f"@{one['attempt']:d}"
+    return root / check_name(run, "Run") / (one["experiment"] + attempt)
 
 
 def download(

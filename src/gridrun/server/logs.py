@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gridrun.server.reserve import leave_room
-from gridrun.spec.errors import Unavailable
+from gridrun.spec.errors import DiskFull
 from gridrun.spec.host import remove_tree
 from gridrun.spec.units import KIB, MIB
 
@@ -43,7 +43,7 @@ class Logs:
                     log.write(data)
                     size = max(size, offset + len(data))
         except OSError as error:
-            raise Unavailable(f"Cannot write a log in {self.root}: {error.strerror}.") from error
+            raise DiskFull(f"Cannot write a log in {self.root}: {error.strerror}.") from error
         return size
 
     def size(self, run: str, part: str) -> int:

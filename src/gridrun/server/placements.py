@@ -8,11 +8,12 @@ import time
 
 import sqlalchemy as sa
 
+from gridrun.server.attempts import SET_PLACEMENT, end_attempt
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import attempts, nodes, placements, run_specs, runs, syncs, workloads
 from gridrun.server.installation import Installation
 from gridrun.server.logs import part_id
-from gridrun.server.snapshots import own, retire
+from gridrun.server.syncs import KEPT_SYNCS, add_sync, drop_old_syncs, resume_point
 from gridrun.server.transitions import move
 from gridrun.spec.errors import InvalidInput, Refused, Superseded, Unauthorized
 from gridrun.spec.names import experiment_name, new_id
@@ -20,13 +21,14 @@ from gridrun.spec.protocol import (
     Assignment,
     Briefing,
     Built,
+    Cause,
     Claim,
     Launch,
     Orders,
     Outcome,
     Report,
 )
-from gridrun.spec.run import Allocation
+from gridrun.spec.run import Allocation, Recovery
 from gridrun.spec.states import FINAL, State
 from gridrun.spec.terminal_text import printable
 from gridrun.spec.version import AGENT_PROTOCOL
@@ -35,9 +37,7 @@ from gridrun.spec.wire import decode, to_json
 STOPPED_BEFORE_START = "stopped before it started"
 
 _HEARTBEAT_SECONDS = 0.5
-_KEPT_SYNCS = 3
 _LAUNCH_TRIES = 3
-_LONGEST_TEXT = 2000
 
 # Statements that every Experiment runs are built once: building costs more than running.
 _NODES = sa.select(
@@ -55,28 +55,26 @@ LIVE = _NODES.where(placements.c.ended_at.is_(None), nodes.c.number == 0)
 _LIVE_ONE = LIVE.where(placements.c.id == sa.bindparam("id"))
 _BY_TOKEN = _NODES.where(placements.c.id == sa.bindparam("id"), nodes.c.number == sa.bindparam("n"))
 _NEXT_QUEUED = (
-    sa.select(workloads.c.id, workloads.c.attempts)
+    sa.select(workloads.c.id, workloads.c.attempts, workloads.c.not_before)
+    .where(sa.func.coalesce(workloads.c.not_before, 0) <= sa.bindparam("now"))
     .where(workloads.c.run_id == sa.bindparam("run"), workloads.c.state == State.QUEUED.value)
     .order_by(workloads.c.position)
     .limit(1)
 )
 _WORK = (
-    sa.select(workloads.c.args, runs.c.name)
+    sa.select(
+        workloads.c.args,
+        workloads.c.seconds_used,
+        workloads.c.started_at,
+        runs.c.name,
+        runs.c.round,
+    )
     .join(runs, runs.c.id == workloads.c.run_id)
     .where(workloads.c.id == sa.bindparam("id"))
 )
-_SYNCS = (
-    sa.select(syncs.c.id, syncs.c.snapshot_id)
-    .where(syncs.c.placement_id == sa.bindparam("id"), syncs.c.node == sa.bindparam("n"))
-    .order_by(syncs.c.id.desc())
-)
 _ADD_ATTEMPT, _ADD_PLACEMENT, _ADD_NODE = attempts.insert(), placements.insert(), nodes.insert()
-_SET_PLACEMENT = placements.update().where(placements.c.id == sa.bindparam("placement"))
 _SET_NODE = nodes.update().where(
     nodes.c.placement_id == sa.bindparam("placement"), nodes.c.number == sa.bindparam("node")
-)
-_SET_ATTEMPT = attempts.update().where(
-    attempts.c.workload_id == sa.bindparam("workload"), attempts.c.number == sa.bindparam("attempt")
 )
 
 
@@ -85,10 +83,11 @@ def place_next(site: Installation, run: str, cluster: str, allocation: Allocatio
     placement, now = new_id(), time.time()
     token = f"{placement}.0.{secrets.token_urlsafe(24)}"
     with site.db.write() as conn:
-        row = conn.execute(_NEXT_QUEUED, {"run": run}).first()
+        row = conn.execute(_NEXT_QUEUED, {"run": run, "now": now}).first()
         if row is None:
             return None
-        attempt = row.attempts or 1
+        # An Attempt that no agent ever claimed goes on in a new Placement.
+        attempt = row.attempts + (not row.attempts or row.not_before is not None)
         move(
             conn,
             run,
@@ -97,9 +96,10 @@ def place_next(site: Installation, run: str, cluster: str, allocation: Allocatio
             State.PENDING,
             "its agent is starting",
             attempts=attempt,
+            not_before=None,
         )
         made = {"workload_id": row.id, "created_at": now}
-        if not row.attempts:
+        if attempt > row.attempts:
             conn.execute(_ADD_ATTEMPT, {"number": attempt, **made})
         place = {"attempt": attempt, "cluster": cluster, "allocation": to_json(allocation)}
         conn.execute(_ADD_PLACEMENT, {"id": placement, **place, **made})
@@ -132,13 +132,20 @@ def claim(site: Installation, token: str, asked: Claim) -> Assignment:
         node = authenticate(site, conn, token)
         spec = site.spec_of(node.run_id)
         variables = None if asked.knows_run else site.variables.load(node.run_id)
+        work = conn.execute(_WORK, {"id": node.workload_id}).one()
         if node.agent is None:
-            conn.execute(_SET_NODE, {"placement": node.id, "node": node.node, "agent": asked.agent})
+            whose = {
+                "agent": asked.agent,
+                "machine": asked.machine and printable(asked.machine[:255]),
+            }
+            conn.execute(_SET_NODE, {"placement": node.id, "node": node.node, **whose})
             state = State.BUILDING if spec.builds and not asked.is_built else State.RUNNING
-            move(conn, node.run_id, node.workload_id, node.state, state, started_at=time.time())
+            started_at = work.started_at or time.time()
+            move(conn, node.run_id, node.workload_id, node.state, state, started_at=started_at)
         elif node.agent != asked.agent:
             raise Superseded("Another agent has this Placement.")
-        work = conn.execute(_WORK, {"id": node.workload_id}).one()
+        restores = node.attempt > 1 and spec.recovery.restores
+        earlier = resume_point(conn, node.workload_id) if restores else None
     briefing = None
     if variables is not None:
         briefing = Briefing(
@@ -156,12 +163,17 @@ def claim(site: Installation, token: str, asked: Claim) -> Assignment:
         allocation=decode(node.allocation, Allocation),
         heartbeat_seconds=_HEARTBEAT_SECONDS,
         briefing=briefing,
+        resume_from=earlier.snapshot_id if earlier else None,
+        resumed_attempt=earlier.attempt if earlier else None,
+        seconds_used=work.seconds_used,
+        round=work.round,
     )
 
 
 def heartbeat(site: Installation, token: str) -> Orders:
     with site.db.read() as conn:
-        return Orders(stop=authenticate(site, conn, token).stop_asked_at is not None)
+        node = authenticate(site, conn, token)
+    return Orders(stop=node.stop_asked_at is not None, preempt=node.reclaim == "announced")
 
 
 def append_log(
@@ -181,9 +193,12 @@ def mark_built(site: Installation, token: str, built: Built) -> None:
             conn.execute(of_run.values(built_packages=built.packages))
 
 
-def add_sync(site: Installation, token: str, snapshot: str) -> None:
-    with site.db.write() as conn:
-        _keep_syncs(site, conn, authenticate(site, conn, token), snapshot, _KEPT_SYNCS)
+def record_sync(site: Installation, token: str, snapshot: str, *, resumable: bool) -> None:
+    with site.db.write(durable=True) as conn:
+        node = authenticate(site, conn, token)
+        add_sync(conn, node, snapshot, resumable=resumable)
+        if drop_old_syncs(conn, node):
+            site.collect_soon.set()
 
 
 def finish(site: Installation, token: str, report: Report) -> None:
@@ -194,10 +209,15 @@ def finish(site: Installation, token: str, report: Report) -> None:
         for tail in report.logs:
             part = part_id(node.id, node.node, tail.stream)
             site.logs.append(node.run_id, part, tail.offset, base64.b64decode(tail.base64))
+        if report.artifacts is not None:
+            add_sync(conn, node, report.artifacts, resumable=report.resumable)
         # Earlier syncs are for going on after a failure.
-        kept = 1 if report.outcome.state == State.SUCCEEDED else _KEPT_SYNCS
-        _keep_syncs(site, conn, node, report.artifacts, kept)
-        finished = _end(conn, node, report.outcome, report.notes)
+        if drop_old_syncs(conn, node, 1 if report.outcome.state == State.SUCCEEDED else KEPT_SYNCS):
+            site.collect_soon.set()
+        recovery = site.spec_of(node.run_id).recovery
+        finished = end_attempt(
+            conn, node, report.outcome, recovery, seconds=report.seconds, notes=report.notes
+        )
     after_ending(site, node.run_id, finished)
 
 
@@ -206,9 +226,10 @@ def ask_to_stop(conn: sa.Connection, which: sa.ColumnElement[bool]) -> bool:
     finished = False
     for node in conn.execute(LIVE.where(which, placements.c.stop_asked_at.is_(None))).all():
         if node.agent is None:
-            finished = _end(conn, node, Outcome(state=State.CANCELLED, reason=STOPPED_BEFORE_START))
+            outcome = Outcome(state=State.CANCELLED, reason=STOPPED_BEFORE_START)
+            finished = end_attempt(conn, node, outcome, Recovery())
         else:
-            conn.execute(_SET_PLACEMENT, {"placement": node.id, "stop_asked_at": time.time()})
+            conn.execute(SET_PLACEMENT, {"placement": node.id, "stop_asked_at": time.time()})
     return finished
 
 
@@ -222,11 +243,24 @@ def end_without_report(site: Installation, placement: str, reason: str) -> None:
             placements.c.workload_id == node.workload_id, placements.c.attempt == node.attempt
         )
         if node.agent is None and conn.execute(tries).scalar_one() < _LAUNCH_TRIES:
-            conn.execute(_SET_PLACEMENT, {"placement": node.id, "ended_at": time.time()})
+            conn.execute(SET_PLACEMENT, {"placement": node.id, "ended_at": time.time()})
             finished = move(conn, node.run_id, node.workload_id, node.state, State.QUEUED)
         else:
-            state = State.FAILED if node.stop_asked_at is None else State.CANCELLED
-            finished = _end(conn, node, Outcome(state=state, reason=reason))
+            cause: Cause | None = None if node.agent is None else "lost"
+            if node.reclaim is not None:
+                cause, reason = "preempted", "preempted without notice, by `grid preempt`"
+            outcome = Outcome(state=State.FAILED, reason=reason, cause=cause)
+            # It is known to have run until its last word, which may be long before a restart.
+            heard = site.last_heard.get(placement)
+            seconds = (
+                0 if heard is None else time.time() - node.created_at - (time.monotonic() - heard)
+            )
+            if synced_at := conn.scalar(
+                sa.select(sa.func.max(syncs.c.created_at)).where(syncs.c.placement_id == node.id)
+            ):
+                seconds = max(seconds, synced_at - node.created_at)
+            recovery = site.spec_of(node.run_id).recovery
+            finished = end_attempt(conn, node, outcome, recovery, seconds=max(0, seconds))
     after_ending(site, node.run_id, finished)
 
 
@@ -234,39 +268,6 @@ def after_ending(site: Installation, run: str, finished: bool) -> None:
     site.reconcile_soon.set()
     if finished:
         site.on_run_finished(run)
-
-
-def _end(conn: sa.Connection, node: Row, outcome: Outcome, notes: list[str] | None = None) -> bool:
-    ended = {"ended_at": time.time()}
-    reason = outcome.reason and _shown(outcome.reason)
-    result = {"outcome": outcome.state.value, "reason": reason, "exit_code": outcome.exit_code}
-    conn.execute(_SET_PLACEMENT, {"placement": node.id, **ended})
-    conn.execute(
-        _SET_ATTEMPT, {"workload": node.workload_id, "attempt": node.attempt, **result, **ended}
-    )
-    kept_notes = [_shown(note) for note in notes[:20]] if notes else None
-    columns = {"exit_code": outcome.exit_code, "notes": kept_notes}
-    return move(conn, node.run_id, node.workload_id, node.state, outcome.state, reason, **columns)
-
-
-def _keep_syncs(
-    site: Installation, conn: sa.Connection, node: Row, new: str | None, kept: int
-) -> None:
-    """Add a sync, unless it is there, and drop all but the newest `kept`."""
-    earlier = conn.execute(_SYNCS, {"id": node.id, "n": node.node}).all()
-    if new is not None and new not in (sync.snapshot_id for sync in earlier):
-        own(conn, node.team_id, new)
-        where = {"placement_id": node.id, "node": node.node}
-        conn.execute(syncs.insert(), {"snapshot_id": new, "created_at": time.time(), **where})
-        kept -= 1
-    if dropped := earlier[kept:]:
-        conn.execute(syncs.delete().where(syncs.c.id.in_([sync.id for sync in dropped])))
-        retire(conn, [sync.snapshot_id for sync in dropped])
-        site.collect_soon.set()
-
-
-def _shown(text: str) -> str:
-    return printable(text[:_LONGEST_TEXT])
 
 
 def _hash(token: str) -> str:

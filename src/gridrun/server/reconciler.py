@@ -71,7 +71,8 @@ class Reconciler:
                 placements.end_without_report(self._site, row.id, reason)
                 continue
             going_on.append(row)
-            if row.stop_asked_at is not None and self._is_silent(row):
+            is_asked = row.stop_asked_at is not None or row.reclaim is not None
+            if row.reclaim == "sudden" or (is_asked and self._is_silent(row)):
                 backend.kill(row.id)
         for placement in observed.keys() - {row.id for row in going_on}:
             backend.release(placement)

@@ -1,6 +1,7 @@
 """The object store, and the one that is a folder."""
 
 import contextlib
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gridrun.server.reserve import leave_room
-from gridrun.spec.errors import Damaged, Unavailable
+from gridrun.spec.errors import Damaged, DiskFull, Unavailable
 from gridrun.spec.host import remove_tree, sync_path
 from gridrun.spec.units import MIB
 
@@ -78,7 +79,10 @@ class FolderStore:
                 file.seek(offset)
                 return file.read(size)
         except OSError as error:
-            raise Damaged(f"Cannot read {self.location(key)}: {error.strerror}.") from error
+            # With the whole folder away, as when a disk is unplugged, nothing is known to be lost.
+            is_lost = error.errno in (errno.ENOENT, errno.EIO) and self._drafts.exists()
+            kind = Damaged if is_lost else Unavailable
+            raise kind(f"Cannot read {self.location(key)}: {error.strerror}.") from error
 
     def stream(self, key: str) -> Iterator[bytes]:
         offset = 0
@@ -90,11 +94,13 @@ class FolderStore:
         """True if the object is plainly gone or cut short. It costs next to nothing."""
         try:
             return (self._root / key).stat().st_size != size
-        except FileNotFoundError:
-            return True
+        except OSError as error:
+            return error.errno == errno.ENOENT and os.path.exists(self._drafts)
 
     def delete(self, key: str) -> None:
-        (self._root / key).unlink(missing_ok=True)
+        with self._explained():
+            self._drafts.stat()  # or an absent store would seem to have nothing to delete
+            (self._root / key).unlink(missing_ok=True)
 
     def _make_folder(self, folder: Path) -> None:
         if not folder.is_dir():
@@ -107,7 +113,8 @@ class FolderStore:
         try:
             yield
         except OSError as error:
-            raise Unavailable(
-                f"Cannot write to the store in {self._root}: {error.strerror}. "
-                "Free some space, for one by deleting Runs or Datastore versions."
-            ) from error
+            cause = f"Cannot write to the store in {self._root}: {error.strerror}."
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                advice = "Free some space, for one by deleting Runs or Datastore versions."
+                raise DiskFull(f"{cause} {advice}") from error
+            raise Unavailable(cause) from error

@@ -41,21 +41,41 @@ def move(
 
 def end_queued(conn: sa.Connection, run: str, to: State, reason: str) -> bool:
     """Move all queued Experiments of a Run to a final state. True if that finished the Run."""
-    _check(State.QUEUED, to)
-    now = time.time()
-    queued = (workloads.c.run_id == run, workloads.c.state == State.QUEUED.value)
-    constants = [sa.literal(value) for value in (to.value, reason, now)]
+    moved = _move_all(conn, run, sa.true(), State.QUEUED, to, reason, finished_at=time.time())
+    return bool(moved) and _count(conn, run, State.QUEUED, to, moved)
+
+
+def queue_failed(
+    conn: sa.Connection, run: str, which: sa.ColumnElement[bool], **columns: object
+) -> int:
+    """Move failed Experiments of a Run back to the queue. Gives how many there were."""
+    cleared = dict.fromkeys(("finished_at", "exit_code", "notes"))
+    moved = _move_all(conn, run, which, State.FAILED, State.QUEUED, "retried", **cleared, **columns)
+    if moved:
+        _count(conn, run, State.FAILED, State.QUEUED, moved)
+    return moved
+
+
+def _move_all(
+    conn: sa.Connection,
+    run: str,
+    which: sa.ColumnElement[bool],
+    was: State,
+    to: State,
+    reason: str,
+    **columns: object,
+) -> int:
+    _check(was, to)
+    these = (workloads.c.run_id == run, workloads.c.state == was.value, which)
+    constants = [sa.literal(value) for value in (to.value, reason, time.time())]
     conn.execute(
         events.insert().from_select(
             ["run_id", "workload_id", "state", "reason", "at"],
-            sa.select(workloads.c.run_id, workloads.c.id, *constants).where(*queued),
+            sa.select(workloads.c.run_id, workloads.c.id, *constants).where(*these),
         )
     )
-    change = (
-        workloads.update().where(*queued).values(state=to.value, reason=reason, finished_at=now)
-    )
-    moved = conn.execute(change).rowcount
-    return bool(moved) and _count(conn, run, State.QUEUED, to, moved)
+    change = workloads.update().where(*these).values(state=to.value, reason=reason, **columns)
+    return conn.execute(change).rowcount
 
 
 def _check(was: str, to: State) -> None:

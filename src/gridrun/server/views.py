@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import (
+    attempts,
     events,
     nodes,
     placements,
@@ -23,13 +24,14 @@ from gridrun.server.snapshots import manifest_key
 from gridrun.server.times import seconds_between, timestamp
 from gridrun.spec.errors import NotFound
 from gridrun.spec.names import experiment_name, split_experiment_name
-from gridrun.spec.run import LOCAL
+from gridrun.spec.run import LOCAL, Allocation
 from gridrun.spec.states import FINAL, State, run_state
 from gridrun.spec.terminal_text import last_line
 from gridrun.spec.units import KIB
 from gridrun.spec.views import (
     LISTED_EXPERIMENTS,
     ArtifactSet,
+    AttemptView,
     ExperimentView,
     LogIndex,
     LogPart,
@@ -38,6 +40,7 @@ from gridrun.spec.views import (
     RunView,
     describe_spec,
 )
+from gridrun.spec.wire import decode
 
 _CHANGES_AT_ONCE = 2000
 _LAST_LINES_SHOWN = 64
@@ -78,7 +81,20 @@ def run_view(
 
 def experiment_view(site: Installation, user: User, name: str) -> ExperimentView:
     with site.db.read() as conn:
-        return _experiment(*find_experiment(conn, user, name))
+        run, row = find_experiment(conn, user, name)
+        places = (
+            sa.select(placements, nodes.c.machine)
+            .join(nodes)
+            .where(placements.c.workload_id == row.id, nodes.c.number == 0)
+        )
+        last_place = {
+            place.attempt: place for place in conn.execute(places.order_by(placements.c.created_at))
+        }
+        tries = (
+            sa.select(attempts).where(attempts.c.workload_id == row.id).order_by(attempts.c.number)
+        )
+        timeline = [_attempt(one, last_place[one.number]) for one in conn.execute(tries)]
+    return {**_experiment(run, row), "timeline": timeline}
 
 
 def run_changes(site: Installation, user: User, name: str, after: int) -> RunChanges:
@@ -143,7 +159,9 @@ def log_index(
     return {"experiment": _experiment(run, row), "finished": row.state in FINAL, "parts": parts}
 
 
-def artifact_sets(site: Installation, user: User, name: str) -> list[ArtifactSet]:
+def artifact_sets(
+    site: Installation, user: User, name: str, attempt: int | None
+) -> list[ArtifactSet]:
     """For a Run or an Experiment, leaving out Experiments that have stored nothing."""
     with site.db.read() as conn:
         if split_experiment_name(name):
@@ -157,6 +175,8 @@ def artifact_sets(site: Installation, user: User, name: str) -> list[ArtifactSet
             .join(workloads)
             .join(snapshots, snapshots.c.id == syncs.c.snapshot_id)
         )
+        if attempt is not None:
+            query = query.where(placements.c.attempt == attempt)
         rows = conn.execute(query.where(which).order_by(workloads.c.position, syncs.c.id))
         newest = {row.position: row for row in rows}
     for row in newest.values():
@@ -165,6 +185,7 @@ def artifact_sets(site: Installation, user: User, name: str) -> list[ArtifactSet
         {
             "run": run.name,
             "experiment": experiment_name(run.name, position),
+            "attempt": attempt,
             "snapshot": row.id,
             "files": row.files,
             "bytes": row.bytes,
@@ -194,7 +215,7 @@ def _summary(run: Row) -> RunSummary:
 
 
 def _experiment(run: Row, row: Row) -> ExperimentView:
-    queued = row.state == State.QUEUED
+    queued = row.state == State.QUEUED and row.not_before is None
     return {
         "name": experiment_name(run.name, row.position),
         "state": row.state,
@@ -209,6 +230,21 @@ def _experiment(run: Row, row: Row) -> ExperimentView:
         "started_at": timestamp(row.started_at),
         "finished_at": timestamp(row.finished_at),
         "seconds": seconds_between(row.started_at, row.finished_at),
+    }
+
+
+def _attempt(attempt: Row, place: Row) -> AttemptView:
+    return {
+        "attempt": attempt.number,
+        "outcome": attempt.outcome,
+        "reason": attempt.reason,
+        "exit_code": attempt.exit_code,
+        "cluster": place.cluster,
+        "machine": place.machine,
+        "gpus": list(decode(place.allocation, Allocation).gpus),
+        "started_at": timestamp(place.created_at),
+        "finished_at": timestamp(attempt.ended_at),
+        "seconds": seconds_between(place.created_at, attempt.ended_at),
     }
 
 

@@ -49,6 +49,10 @@ class ManifestBuilder:
                 "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", entries
             )
 
+    def note(self, key: str, value: str) -> None:
+        with self._writing():
+            self._db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
+
     def packs(self) -> set[int]:
         return _packs(lambda query, place: self._db.execute(query, (place,)))
 

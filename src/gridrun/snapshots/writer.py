@@ -4,6 +4,7 @@ import itertools
 import operator
 import os
 import stat
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -26,6 +27,7 @@ _INLINE_BUDGET = 128 * KIB
 
 _BATCH_ENTRIES = 4096
 _READ_TRIES = 3
+_WRITER_SECONDS = 0.003
 _times_and_size = operator.attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 _FILE, _PACKED = int(Kind.FILE), int(Place.PACKED)
 
@@ -73,11 +75,8 @@ class SnapshotWriter:
     def new_bytes(self) -> int:
         return self._packer.new_bytes
 
-    def add(self, found: Found, source: bytes, *, may_grow: bool = False) -> None:
-        """Add what lies at `source`. After OSError or FileChanged, the writer is still good.
-
-        With `may_grow`, a file that gets longer while it is read is stored as far as it was.
-        """
+    def add(self, found: Found, source: bytes) -> None:
+        """Add what lies at `source`. After OSError or FileChanged, the writer is still good."""
         path, status, link_target = found
         mode = stat.S_IMODE(status.st_mode)
         if stat.S_ISDIR(status.st_mode):
@@ -86,15 +85,30 @@ class SnapshotWriter:
             target = os.readlink(source) if link_target is None else link_target
             self.add_entry(Entry(path, Kind.LINK, 0o777, status.st_mtime_ns, data=target))
         else:
-            self.add_file(path, source, may_grow=may_grow)
+            self.add_file(path, source)
 
-    def add_file(self, path: bytes, source: bytes, *, may_grow: bool = False) -> os.stat_result:
-        """Gives the status that the file had while it was read."""
+    def add_file(
+        self,
+        path: bytes,
+        source: bytes,
+        *,
+        may_grow: bool = False,
+        is_ready: Callable[[int], bool] | None = None,
+    ) -> os.stat_result:
+        """Gives the status that the file had while it was read.
+
+        With `may_grow`, a file that gets longer meanwhile is stored as far as it was. `is_ready` is
+        asked, with the descriptor, within the span in which the file must not change.
+        """
         # O_NONBLOCK, because a FIFO may have taken the file's place since it was listed.
         descriptor = os.open(source, os.O_RDONLY | os.O_NONBLOCK)
         try:
             before = os.fstat(descriptor)
             for _ in range(_READ_TRIES if stat.S_ISREG(before.st_mode) else 0):
+                if is_ready and not is_ready(descriptor):
+                    time.sleep(_WRITER_SECONDS)
+                    before = os.fstat(descriptor)
+                    continue
                 mode, mtime_ns, size = before.st_mode & 0o7777, before.st_mtime_ns, before.st_size
                 if size <= PIECE_SIZE:
                     entry = self._small(path, mode, mtime_ns, _read(descriptor, size, 0))
@@ -128,6 +142,9 @@ class SnapshotWriter:
         self._batch_bytes += len(entry.data or b"")
         if self._batch_bytes >= PIECE_SIZE or len(self._batch) >= _BATCH_ENTRIES:
             self.flush()
+
+    def note(self, key: str, value: str) -> None:
+        self._builder.note(key, value)
 
     def flush(self) -> None:
         """Put all that was added in the manifest."""

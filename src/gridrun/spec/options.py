@@ -50,6 +50,9 @@ class RunOptions:
     scratch_mount_path: str | None = None
 
     auto_resume: bool | None = None
+    resume_args: str | None = None
+    retries: int | None = None
+    max_time: str | None = None
     grace: str | None = None
 
     def overridden_by(self, winner: Self) -> Self:

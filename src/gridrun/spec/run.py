@@ -97,6 +97,19 @@ class ActionLists:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Recovery:
+    auto_resume: bool = False
+    resume_args: tuple[str, ...] = ()
+    retries: int = 0
+    max_time: float | None = None  # seconds for each Experiment, over all its Attempts
+
+    @property
+    def restores(self) -> bool:
+        """Whether an Attempt gets the last one's files. Else it starts clean."""
+        return self.auto_resume or bool(self.resume_args)
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunSpec:
     format: int = 1
     script: str
@@ -112,6 +125,7 @@ class RunSpec:
     datastores: list[Attachment] = field(default_factory=list)
     scratch_path: str | None = None
     grace: float = DEFAULT_GRACE
+    recovery: Recovery = Recovery()
     umask: int = 0o022
     limits: dict[str, int] = field(default_factory=dict)  # the caller's, as `ulimit` sets them
 

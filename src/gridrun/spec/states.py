@@ -21,9 +21,10 @@ FINAL = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.PRUNED)
 TRANSITIONS: Mapping[State, tuple[State, ...]] = {
     State.QUEUED: (State.PENDING, State.FAILED, State.CANCELLED),
     State.PENDING: (State.QUEUED, State.BUILDING, State.RUNNING, State.FAILED, State.CANCELLED),
-    State.BUILDING: (State.RUNNING, State.FAILED, State.CANCELLED),
-    State.RUNNING: FINAL,
+    State.BUILDING: (State.QUEUED, State.RUNNING, State.FAILED, State.CANCELLED),
+    State.RUNNING: (State.QUEUED, *FINAL),
     **dict.fromkeys(FINAL, ()),
+    State.FAILED: (State.QUEUED,),  # only by `grid retry`
 }
 
 

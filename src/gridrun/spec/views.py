@@ -10,6 +10,19 @@ MASK = "********"
 LISTED_EXPERIMENTS = 1000
 
 
+class AttemptView(TypedDict):
+    attempt: int
+    outcome: str | None  # a final state, "preempted" or "lost"; None while it runs
+    reason: str | None
+    exit_code: int | None
+    cluster: str
+    machine: str | None
+    gpus: list[str]
+    started_at: str | None
+    finished_at: str | None
+    seconds: float | None
+
+
 class ExperimentView(TypedDict):
     name: str
     state: str
@@ -25,6 +38,7 @@ class ExperimentView(TypedDict):
     finished_at: str | None
     seconds: float | None
     last_line: NotRequired[str]
+    timeline: NotRequired[list[AttemptView]]  # when one Experiment is asked for
 
 
 class CodeView(TypedDict):
@@ -115,6 +129,7 @@ class ArtifactSet(TypedDict):
 
     run: str
     experiment: str
+    attempt: int | None  # if one was asked for
     snapshot: str
     files: int
     bytes: int

@@ -16,6 +16,7 @@ from gridrun.backends.local import capacity
 from gridrun.backends.local.gpus import read_gpus
 from gridrun.backends.local.machine import usable_cpus, usable_memory
 from gridrun.backends.local.slots import Slot
+from gridrun.spec.errors import InvalidInput
 from gridrun.spec.host import remove_tree
 from gridrun.spec.protocol import Launch
 from gridrun.spec.run import Allocation, Needs
@@ -31,6 +32,11 @@ class LocalBackend(Backend):
         self._root = context.home.folder("local")
         self._cache = context.home.folder("cache")
         self._machine = capacity.Machine(cpus=usable_cpus(), memory=usable_memory())
+        # Only its user can say that this machine is a spot instance. Nothing is probed to find out.
+        self._cloud = os.environ.get("GRID_LOCAL_CLOUD") or None
+        self._metadata = os.environ.get("GRID_METADATA_URL") or None
+        if self._cloud not in (None, "aws", "gcp"):
+            raise InvalidInput(f"GRID_LOCAL_CLOUD is {self._cloud!r}. Set it to aws or gcp.")
         (self._root / "slots").mkdir(exist_ok=True)
         self._slots = [Slot.adopt(folder) for folder in (self._root / "slots").iterdir()]
 
@@ -66,7 +72,7 @@ class LocalBackend(Backend):
                 on_exit=self._on_change,
             )
             self._slots.append(slot)
-        slot.send(launch)
+        slot.send(dataclasses.replace(launch, cloud=self._cloud, metadata_address=self._metadata))
 
     def observe(self) -> dict[str, Observation]:
         observed = {}

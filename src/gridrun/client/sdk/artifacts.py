@@ -20,13 +20,15 @@ class Artifact:
         return self.path.rpartition("/")[2]
 
 
-def list_artifacts(names: str | Iterable[str], *, match_regex: str | None = None) -> list[Artifact]:
+def list_artifacts(
+    names: str | Iterable[str], *, match_regex: str | None = None, attempt: int | None = None
+) -> list[Artifact]:
     """The files of these Runs or Experiments, as last stored."""
     pattern = artifacts.compile_pattern(match_regex)
     with Client.from_environment() as client:
         return [
             Artifact(experiment=one["experiment"], path=entry.name, size=entry.size)
-            for one in artifacts.find_sets(client, _listed(names))
+            for one in artifacts.find_sets(client, _listed(names), attempt)
             for entry in artifacts.list_files(client, one, pattern)
         ]
 
@@ -36,11 +38,12 @@ def download_artifacts(
     download_dir: str | os.PathLike[str] = artifacts.DEFAULT_FOLDER,
     *,
     match_regex: str | None = None,
+    attempt: int | None = None,
 ) -> dict[str, Path]:
     """Download to `download_dir/RUN/EXPERIMENT`. Returns those folders, by Experiment."""
     pattern, root = artifacts.compile_pattern(match_regex), Path(download_dir)
     with Client.from_environment() as client:
-        sets = artifacts.find_sets(client, _listed(names))
+        sets = artifacts.find_sets(client, _listed(names), attempt)
         artifacts.download(client, sets, root, pattern)
     folders = {one["experiment"]: artifacts.folder_of(one, root) for one in sets}
     return {name: folder for name, folder in folders.items() if folder.exists()}

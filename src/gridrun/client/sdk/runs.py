@@ -18,15 +18,17 @@ from gridrun.client.submit.options import with_config
 from gridrun.client.submit.submitting import Voice, plan_run, submit
 from gridrun.spec.errors import Conflict, InvalidInput, NotFound
 from gridrun.spec.options import RunOptions
-from gridrun.spec.states import FINAL
+from gridrun.spec.states import FINAL, State
 from gridrun.spec.views import ExperimentView
 from gridrun.spec.wire import checked
 
 _log = logging.getLogger("gridrun")
 
+_SETTLED = set(FINAL) - {State.FAILED}  # a failed Experiment may be retried
+
 
 class Experiment:
-    """`Experiment(name)` opens one. Until it has ended, each property asks the server."""
+    """`Experiment(name)` opens one. Until it has ended for good, each property asks the server."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -89,6 +91,17 @@ class Experiment:
             client.stop("experiment", self.name)
             client.wait("experiment", self.name)
 
+    def retry(self) -> None:
+        """Queue it again, if it failed."""
+        with Client.from_environment() as client:
+            client.retry(self.name)
+        self._known = None
+
+    def preempt(self, *, notice: bool = True) -> None:
+        """Rehearse a spot reclaim. Returns once the present Attempt has ended."""
+        with Client.from_environment() as client:
+            self._known, _ = client.preempt(self.name, notice=notice)
+
     def delete(self) -> None:
         with Client.from_environment() as client:
             client.delete("experiment", self.name)
@@ -101,7 +114,7 @@ class Experiment:
         return experiment
 
     def _now(self) -> ExperimentView:
-        if self._known is None or self._known["state"] not in FINAL:
+        if self._known is None or self._known["state"] not in _SETTLED:
             with Client.from_environment() as client:
                 self._known = client.experiment(self.name)
         return self._known
@@ -138,6 +151,10 @@ class Run:
         mount: str | Sequence[str] = (),
         scratch: ScratchSpace | None = None,
         grace: str | float | None = None,
+        auto_resume: bool | None = None,
+        resume_args: str | Sequence[str] | None = None,
+        retries: int | None = None,
+        max_time: str | float | None = None,
     ) -> None:
         if name is None and run_command is None:
             raise InvalidInput("Give a Run a run_command to start, or the name of one that exists.")
@@ -176,6 +193,10 @@ class Run:
             mount=_several(mount),
             scratch_size=None if scratch is None else scratch.size_gb,
             scratch_mount_path=None if scratch is None else scratch.mount_path,
+            auto_resume=auto_resume,
+            resume_args=shlex.join(_words(resume_args)) if resume_args else None,
+            retries=retries,
+            max_time=None if max_time is None else str(max_time),
             grace=None if grace is None else str(grace),
         )
         self._options = checked(dataclasses.asdict(options), RunOptions)
@@ -249,6 +270,11 @@ class Run:
         with Client.from_environment() as client:
             client.stop("run", self._stored_name())
             client.wait("run", self.name)
+
+    def retry(self) -> int:
+        """Queue its failed Experiments again. Gives how many there were."""
+        with Client.from_environment() as client:
+            return client.retry(self._stored_name())[1]
 
     def delete(self) -> None:
         """Delete a finished Run, with its logs and artifacts."""

@@ -4,16 +4,18 @@ import dataclasses
 import math
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from gridrun.spec.errors import InvalidInput, Refused
 from gridrun.spec.options import RunOptions
-from gridrun.spec.run import DEFAULT_GRACE, Needs
+from gridrun.spec.run import DEFAULT_GRACE, Needs, Recovery
 from gridrun.spec.units import GIB, is_bare_number, parse_duration, parse_size
 
 Say = Callable[[str], None]
 
+_MOST_RETRIES = 1000
 _LONGEST_GRACE = 86400
 _LONGEST_TEXT = 128_000  # Linux refuses an argument or a variable of 128 KiB
 _FRAMEWORK = re.compile(r"lightning|torch|tensorflow|torchelastic|julia(:[0-9][0-9.]*)?")
@@ -45,7 +47,6 @@ def check_options(options: RunOptions, notice: Say) -> None:
     unavailable = {
         "several nodes": (options.nodes or 1) > 1,
         "a Dockerfile": options.dockerfile,
-        "auto_resume": options.auto_resume,
         "the torchelastic framework": options.framework == "torchelastic",
     }
     for feature, asked in unavailable.items():
@@ -117,6 +118,25 @@ def grace_of(options: RunOptions) -> float:
     return grace
 
 
+def recovery_of(options: RunOptions) -> Recovery:
+    if not 0 <= (retries := options.retries or 0) <= _MOST_RETRIES:
+        raise InvalidInput(f"--retries is {retries}. Give a number from 0 to {_MOST_RETRIES:,}.")
+    max_time = None if options.max_time is None else parse_duration(options.max_time, "--max_time")
+    if max_time == 0:
+        raise InvalidInput("--max_time is 0. Give a time such as 12h, or leave it out.")
+    check_text(options.resume_args or "", "--resume_args")
+    try:
+        resume_args = tuple(shlex.split(options.resume_args or ""))
+    except ValueError as error:
+        raise InvalidInput(f"--resume_args cannot be split into arguments: {error}.") from error
+    return Recovery(
+        auto_resume=bool(options.auto_resume),
+        resume_args=resume_args,
+        retries=retries,
+        max_time=max_time,
+    )
+
+
 def variables_of(options: RunOptions, caller: Mapping[str, str]) -> dict[str, str]:
     """The caller's variables, with those that the Run sets."""
     variables = dict(caller)
@@ -130,6 +150,8 @@ def variables_of(options: RunOptions, caller: Mapping[str, str]) -> dict[str, st
             variables[key] = value
         elif key not in caller:
             raise InvalidInput(f"--env {key} forwards a variable that is not set. Set it first.")
+    if interval := variables.get("GRID_SYNC_INTERVAL"):
+        parse_duration(interval, "GRID_SYNC_INTERVAL")
     return variables
 
 

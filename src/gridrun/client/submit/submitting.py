@@ -58,6 +58,7 @@ def plan_run(
     checked.check_options(options, voice.warn)
     variables = checked.variables_of(options, os.environ)
     needs, grace = checked.needs_of(options, variables, voice.warn), checked.grace_of(options)
+    recovery = checked.recovery_of(options)
     args = checked.with_params(script_args, options.params)
     sweep = plan_sweep(
         args, strategy=options.strategy, num_trials=options.num_trials, seed=options.seed
@@ -110,6 +111,7 @@ def plan_run(
             mounts=mounts,
             scratch_path=scratch,
             grace=grace,
+            recovery=recovery,
             umask=current_umask(),
             limits=current_limits(),
         )

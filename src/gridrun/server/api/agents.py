@@ -49,8 +49,10 @@ async def built(request: Request) -> Response:
 
 
 @router.put("/syncs/{snapshot}")
-async def add_sync(request: Request, snapshot: str) -> Response:
-    return await as_json(placements.add_sync, site_of(request), token_of(request), snapshot)
+async def add_sync(request: Request, snapshot: str, resumable: bool = True) -> Response:
+    return await as_json(
+        placements.record_sync, site_of(request), token_of(request), snapshot, resumable=resumable
+    )
 
 
 async def _at_once(

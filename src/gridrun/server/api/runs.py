@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from gridrun.server import runs, views
+from gridrun.server import recovery, runs, views
 from gridrun.server.api.guard import Caller, Site, as_json, read_body
 from gridrun.spec.run import Needs, Submission
 from gridrun.spec.views import LISTED_EXPERIMENTS
@@ -38,6 +38,28 @@ async def get_run(site: Site, user: Caller, name: str, all: bool = False) -> Res
 async def stop_run(site: Site, user: Caller, name: str) -> Response:
     """Returns once the stop is recorded."""
     return await as_json(runs.stop_run, site, user, name)
+
+
+@public.post("/runs/{name}/retry")
+@public.post("/experiments/{name}/retry")
+async def retry(site: Site, user: Caller, name: str) -> Response:
+    """Queues what failed again. Gives the `run`, and how many Experiments were `retried`."""
+    return await as_json(recovery.retry, site, user, name)
+
+
+@public.post("/experiments/{name}/preempt")
+async def preempt(
+    site: Site,
+    user: Caller,
+    name: str,
+    notice: bool = True,
+    node: Number = 0,
+    attempt: OptionalNumber = None,
+) -> Response:
+    """Rehearses a spot reclaim. Gives the `attempt` that it ends, once that is recorded."""
+    return await as_json(
+        recovery.preempt, site, user, name, notice=notice, node=node, attempt=attempt
+    )
 
 
 @public.delete("/runs/{name}")
@@ -144,5 +166,7 @@ def read_log(
 
 
 @internal.get("/artifacts/{name}")
-async def artifact_sets(site: Site, user: Caller, name: str) -> Response:
-    return await as_json(views.artifact_sets, site, user, name)
+async def artifact_sets(
+    site: Site, user: Caller, name: str, attempt: OptionalNumber = None
+) -> Response:
+    return await as_json(views.artifact_sets, site, user, name, attempt)

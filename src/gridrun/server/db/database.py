@@ -14,7 +14,7 @@ from gridrun.spec.errors import Refused, Unavailable
 from gridrun.spec.wire import to_json
 
 # The newest migration. Knowing it spares most starts the import of Alembic.
-HEAD = "0002"
+HEAD = "0003"
 
 Row = sa.Row[*tuple[Any, ...]]
 

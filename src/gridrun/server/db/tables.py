@@ -99,6 +99,7 @@ runs = sa.Table(
     _key("code_id", "snapshots.id", index=True),
     sa.Column("outcome", sa.Text),  # its final state
     sa.Column("wait_reason", sa.Text),
+    sa.Column("round", sa.Integer, nullable=False, server_default="0"),  # retries by hand
     sa.Column("stopped", sa.Boolean, nullable=False),
     *(sa.Column(state.value, sa.Integer, nullable=False) for state in State),
     sa.Column("created_at", sa.Double, nullable=False),
@@ -138,6 +139,10 @@ workloads = sa.Table(
     sa.Column("reason", sa.Text),
     sa.Column("exit_code", sa.Integer),
     sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("retries_used", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("setbacks", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("seconds_used", sa.Double, nullable=False, server_default="0"),
+    sa.Column("not_before", sa.Double),  # set while it is queued for a further Attempt
     sa.Column("args", sa.JSON, nullable=False),
     sa.Column("params", sa.JSON, nullable=False),
     sa.Column("notes", sa.JSON(none_as_null=True)),
@@ -168,6 +173,7 @@ placements = sa.Table(
     sa.Column("cluster", sa.Text, nullable=False),
     sa.Column("allocation", sa.Text, nullable=False),
     sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("reclaim", sa.Text),  # a drill: announced or sudden
     sa.Column("stop_asked_at", sa.Double),
     sa.Column("ended_at", sa.Double, index=True),
 )
@@ -179,6 +185,7 @@ nodes = sa.Table(
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("token_hash", sa.Text, nullable=False),
     sa.Column("agent", sa.Text),  # the one that claimed it
+    sa.Column("machine", sa.Text),
 )
 
 syncs = sa.Table(
@@ -188,6 +195,7 @@ syncs = sa.Table(
     _key("placement_id", "placements.id", cascade=True, index=True),
     sa.Column("node", sa.Integer, nullable=False),
     _key("snapshot_id", "snapshots.id", index=True),
+    sa.Column("resumable", sa.Boolean, nullable=False, server_default="1"),
     sa.Column("created_at", sa.Double, nullable=False),
     sqlite_autoincrement=True,
 )

@@ -43,6 +43,9 @@ _TRAIN_OPTIONS: dict[str, Reader] = {
     "scratch_size": readers.amount,
     "scratch_mount_path": readers.optional_text,
     "auto_resume": readers.switch,
+    "resume_args": readers.optional_text,
+    "retries": readers.integer(0),
+    "max_time": readers.duration,
     "grace": readers.duration,
 }
 _ACTIONS = ("on_build_start", "on_build_end", "on_experiment_start", "on_experiment_end")

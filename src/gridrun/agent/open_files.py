@@ -1,0 +1,49 @@
+"""Which files a script is still writing. Such a file may lie still for long, and look finished."""
+
+import contextlib
+import errno
+import fcntl
+import functools
+import os
+import re
+import signal
+
+# Any start of these is sound, however they were opened.
+_LOG_NAME = re.compile(r".*\.(log|out|err|wandb)|events\.out\.tfevents\..*", re.DOTALL)
+
+
+class OpenFiles:
+    """For one sync. The costly list of what this process's descendants have open is made once."""
+
+    def is_closed(self, path: str, descriptor: int) -> bool:
+        """Whether nobody has it open for writing at this instant."""
+        if hasattr(fcntl, "F_SETLEASE"):
+            try:
+                # Linux grants a read lease only then. Its breaking must send a harmless signal.
+                fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except OSError as error:
+                if error.errno == errno.EAGAIN:
+                    return False
+            else:
+                with contextlib.suppress(OSError):
+                    fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+                return True
+        return path not in self._modes
+
+    def is_log(self, path: str) -> bool:
+        """Whether it is only ever added to."""
+        named = _LOG_NAME.fullmatch(os.path.basename(path))
+        return bool(named) or all(mode.startswith("a") for mode in self._modes.get(path, ["w"]))
+
+    @functools.cached_property
+    def _modes(self) -> dict[str, list[str]]:
+        import psutil
+
+        modes: dict[str, list[str]] = {}
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error, OSError):
+                for file in process.open_files():
+                    if (mode := getattr(file, "mode", "w")) != "r":  # macOS does not say
+                        modes.setdefault(file.path, []).append(mode)
+        return modes

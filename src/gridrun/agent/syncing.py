@@ -1,0 +1,77 @@
+"""When the working folder is stored while a script runs, and whether to resume from it."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from gridrun.agent.artifacts import Artifacts
+from gridrun.agent.workspace import Workspace
+from gridrun.snapshots.packs import PIECE_SIZE
+from gridrun.spec.errors import GridError
+
+DEFAULT_INTERVAL = 15.0
+
+_FIRST_SECONDS = 2.0
+_HURRIED_SECONDS = 0.5
+_LOOK_SECONDS = 1.0
+_TICK_SECONDS = 0.05
+# Looking, and storing small files, is followed by a pause this many times as long.
+_PAUSE_FACTOR = 10
+# A killed script's files are closed a moment before its end is known here.
+_DEATH_SECONDS = 0.15
+
+
+class Syncer:
+    """`announce` is given each snapshot, and whether no file in it can have been cut off."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        artifacts: Artifacts,
+        interval: float,
+        announce: Callable[[str, bool], None],
+    ) -> None:
+        self.may_be_cut = threading.Event()  # to set once the script was, or is about to be, killed
+        self._workspace = workspace
+        self._artifacts = artifacts
+        self._interval = interval
+        self._announce = announce
+        self._hurried = False
+        self._caught_up = False
+
+    def hurry(self) -> bool:
+        """The end is near: store at once, and then often. True once that has happened."""
+        self._hurried = True
+        return self._caught_up
+
+    def run(self, over: threading.Event) -> None:
+        pause = min(_FIRST_SECONDS, self._interval)
+        due_at = time.monotonic() + pause
+        look_at = min(due_at, time.monotonic() + _LOOK_SECONDS)
+        while not over.wait(_TICK_SECONDS) and not self.may_be_cut.is_set():
+            started, hurried = time.monotonic(), self._hurried
+            if started < look_at and hurried == self._caught_up:
+                continue
+            changes = self._workspace.changes(at_rest=False)
+            looked = time.monotonic() - started
+            # A large checkpoint goes as it appears, so that little is left when notice comes.
+            is_large = self._artifacts.unstored_bytes(changes) >= PIECE_SIZE
+            rest = max(_LOOK_SECONDS, _PAUSE_FACTOR * looked)
+            if hurried or is_large or started >= due_at:
+                try:
+                    snapshot = self._artifacts.store(changes, at_rest=False)
+                    took = time.monotonic() - started
+                    if snapshot:
+                        self._tell(snapshot, over)
+                except (GridError, OSError):
+                    self._artifacts.is_owed, took = True, 0
+                pause = min(2 * pause, self._interval)
+                due_at = time.monotonic() + max(pause, _PAUSE_FACTOR * took)
+                rest = max(rest, took)
+            self._caught_up = hurried
+            look_at = time.monotonic() + (_HURRIED_SECONDS if hurried else rest)
+            look_at = min(look_at, max(due_at, time.monotonic() + _PAUSE_FACTOR * looked))
+
+    def _tell(self, snapshot: str, over: threading.Event) -> None:
+        over.wait(_DEATH_SECONDS)
+        self._announce(snapshot, not self.may_be_cut.is_set())

@@ -1,0 +1,42 @@
+"""The stored states of a working folder: which are kept, and which one an Attempt goes on from."""
+
+import time
+
+import sqlalchemy as sa
+
+from gridrun.server.db.database import Row
+from gridrun.server.db.tables import placements, syncs
+from gridrun.server.snapshots import own, retire
+
+KEPT_SYNCS = 3
+
+_OF_NODE = (
+    sa.select(syncs)
+    .where(syncs.c.placement_id == sa.bindparam("id"), syncs.c.node == sa.bindparam("n"))
+    .order_by(syncs.c.id.desc())
+)
+
+
+def add_sync(conn: sa.Connection, node: Row, snapshot: str, *, resumable: bool) -> None:
+    """The same one again changes nothing."""
+    if conn.scalar(sa.select(syncs.c.id).where(syncs.c.snapshot_id == snapshot)) is None:
+        own(conn, node.team_id, snapshot)
+        where = {"placement_id": node.id, "node": node.node, "created_at": time.time()}
+        conn.execute(syncs.insert(), {"snapshot_id": snapshot, "resumable": resumable, **where})
+
+
+def drop_old_syncs(conn: sa.Connection, node: Row, kept: int = KEPT_SYNCS) -> bool:
+    """Each Placement keeps its own newest, so no Attempt wipes out another's. True if any went."""
+    rows = conn.execute(_OF_NODE, {"id": node.id, "n": node.node}).all()
+    to_resume = next((row for row in rows if row.resumable and kept > 1), None)
+    if dropped := [row for row in rows[kept:] if row is not to_resume]:
+        conn.execute(syncs.delete().where(syncs.c.id.in_([row.id for row in dropped])))
+        retire(conn, [row.snapshot_id for row in dropped])
+    return bool(dropped)
+
+
+def resume_point(conn: sa.Connection, workload: str) -> Row | None:
+    """The newest sync in which no file can have been cut off."""
+    query = sa.select(syncs.c.snapshot_id, placements.c.attempt).select_from(syncs.join(placements))
+    query = query.where(placements.c.workload_id == workload, syncs.c.resumable)
+    return conn.execute(query.order_by(syncs.c.id.desc()).limit(1)).first()
