@@ -5,6 +5,7 @@ import pytest
     ("hit", "at", "options"),
     [
         ("SIGTERM", 15, {}),
+        ("SIGTERM", 15, {"plateau": True}),
         ("SIGTERM", 12, {"trainer": {"max_steps": 100}}),
         ("SIGTERM", 24, {}),
         ("SIGTERM", 9, {"trainer": {"accumulate_grad_batches": 2}, "library": "pytorch_lightning"}),

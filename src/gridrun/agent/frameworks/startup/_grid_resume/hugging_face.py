@@ -199,6 +199,7 @@ class _Training:
         self._say(f"This train() ended at step {step} in an earlier Attempt. Loading its result.")
         trainer._load_from_checkpoint(path)
         trainer.state = self._module.TrainerState.load_from_json(os.path.join(path, _STATE))
+        trainer.accelerator.wait_for_everyone()  # the leader removes the files when it ends
         self._ledger.end()
         return self._module.TrainOutput(*self._resumed["result"])
 

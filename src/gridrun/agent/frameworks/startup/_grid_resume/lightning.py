@@ -157,6 +157,9 @@ class _Fit:
             self._pause(trainer, "batch", lambda: True)
 
     def after_epoch(self, trainer: Any, proceed: Callable[[], None]) -> None:
+        if self.resumed:
+            # Lightning would step this epoch's schedulers twice or not at all, by its version.
+            trainer.fit_loop._restarting = False
         self._holding_back_the_stop(proceed)
         self._pause(trainer, "epoch", lambda: not trainer.fit_loop.done)
 
