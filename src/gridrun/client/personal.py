@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from gridrun.client.http import Http
 from gridrun.spec.errors import Conflict, GridError, Unauthorized, Unavailable, Unreachable
@@ -101,30 +102,49 @@ def _settled(home: Home) -> ServerCard | None:
 
 
 def _start(home: Home) -> ServerCard:
-    home.server_card.unlink(missing_ok=True)
     if home.server_log.exists() and home.server_log.stat().st_size > 5 * MIB:
         home.server_log.replace(home.server_log.with_suffix(".log.1"))
-    with open(home.server_log, "ab") as log:
-        logged_before = log.tell()
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", "gridrun.server"],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            cwd="/",
-            env=_server_variables(home),
-            start_new_session=True,
-        )
-    threading.Thread(target=server.wait, daemon=True).start()
-    deadline = time.monotonic() + _START_SECONDS
-    while not (card := running(home)):
-        if server.returncode is not None or time.monotonic() > deadline:
+    for _ in range(_TRIES):
+        with open(home.server_log, "ab") as log:
+            logged_before = log.tell()
+            server = _spawn(home, log)
+        deadline = time.monotonic() + _START_SECONDS
+        while server.returncode is None and time.monotonic() < deadline:
+            if card := running(home):
+                return card
+            time.sleep(0.01)
+        if server.returncode is None:
             server.kill()
-            said = home.server_log.read_bytes()[logged_before:].decode(errors="replace")
-            why = (said.strip().splitlines() or ["it gave no reason."])[-1]
-            raise Unavailable(f"The server did not start: {why} Its log is {home.server_log}.")
-        time.sleep(0.01)
-    return card
+            break
+        # A command that was killed may have left a server starting, which then took the lock.
+        if card := _settled(home):
+            return card
+        if server.returncode not in (-signal.SIGKILL, -signal.SIGTERM):
+            break
+    said = home.server_log.read_bytes()[logged_before:].decode(errors="replace")
+    silence = "it was killed." if (server.returncode or 0) < 0 else "it gave no reason."
+    why = (said.strip().splitlines() or [silence])[-1]
+    raise Unavailable(f"The server did not start: {why} Its log is {home.server_log}.")
+
+
+def _spawn(home: Home, log: BinaryIO) -> subprocess.Popen[bytes]:
+    # Only under the lock is a card known to be a dead server's.
+    if (lock := try_lock(home.server_lock, shared=True)) is not None:
+        try:
+            home.server_card.unlink(missing_ok=True)
+        finally:
+            os.close(lock)
+    server = subprocess.Popen(
+        [sys.executable, "-P", "-m", "gridrun.server"],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        cwd="/",
+        env=_server_variables(home),
+        start_new_session=True,
+    )
+    threading.Thread(target=server.wait, daemon=True).start()
+    return server
 
 
 def _server_variables(home: Home) -> dict[str, str]:
