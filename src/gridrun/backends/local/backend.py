@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import os
 import shutil
+import threading
 import time
 from collections.abc import Sequence
 
@@ -20,15 +21,16 @@ from gridrun.spec.errors import InvalidInput
 from gridrun.spec.host import remove_tree
 from gridrun.spec.protocol import Launch
 from gridrun.spec.run import Allocation, Needs
-from gridrun.spec.strays import kill_strays
 from gridrun.spec.units import count, format_size
 
 _IDLE_SECONDS = 0.5
+_DYING_SECONDS = 0.1  # no event tells when the last process of a dead agent is gone
 
 
 class LocalBackend(Backend):
     def __init__(self, context: BackendContext) -> None:
         self._on_change = context.on_change
+        self._reminder: threading.Timer | None = None
         self._root = context.home.folder("local")
         self._cache = context.home.folder("cache")
         self._machine = capacity.Machine(cpus=usable_cpus(), memory=usable_memory())
@@ -75,14 +77,19 @@ class LocalBackend(Backend):
         slot.send(dataclasses.replace(launch, cloud=self._cloud, metadata_address=self._metadata))
 
     def observe(self) -> dict[str, Observation]:
-        observed = {}
+        observed, is_dying = {}, False
         for slot in list(self._slots):
             if slot.placement is None:
                 self._retire_if_idle(slot)
-            elif slot.is_alive or kill_strays(slot.placement):
+            elif slot.is_alive:
                 observed[slot.placement] = Observation(Phase.RUNNING)
-            else:
+            elif slot.clear_out():
                 observed[slot.placement] = Observation(Phase.ENDED, self._salvage(slot))
+            else:
+                observed[slot.placement], is_dying = Observation(Phase.RUNNING), True
+        if is_dying and not (self._reminder and self._reminder.is_alive()):
+            self._reminder = threading.Timer(_DYING_SECONDS, self._on_change)
+            self._reminder.start()
         return observed
 
     def kill(self, placement: str) -> None:

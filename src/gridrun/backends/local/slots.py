@@ -2,7 +2,8 @@
 
 The agent inherits a lock on `lock` and holds it for life, which no reused process id can fake.
 `state` says whom it works for. It reads Launches from its standard input, and when that closes,
-finishes the one in hand and leaves.
+finishes the one in hand and leaves. Its supervisor outlives it by a moment, and is found by the
+environment that it inherits.
 """
 
 import contextlib
@@ -19,11 +20,13 @@ from typing import Self
 
 from gridrun.spec.host import is_locked, try_lock
 from gridrun.spec.names import new_id
-from gridrun.spec.protocol import Launch
+from gridrun.spec.protocol import PLACEMENT_VARIABLE, Launch
+from gridrun.spec.strays import find_strays, kill_strays
 from gridrun.spec.terminal_text import last_line
 from gridrun.spec.wire import encode
 
 _STATE_SIZE = 256
+_SUPERVISOR_SECONDS = 10
 
 
 class Slot:
@@ -33,6 +36,7 @@ class Slot:
         self.placement: str | None = None
         self.idle_since = time.monotonic()
         self._pid = pid
+        self._found_dead_at: float | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
     @classmethod
@@ -51,6 +55,7 @@ class Slot:
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
+                    env=os.environ | {PLACEMENT_VARIABLE: folder.name},
                     pass_fds=[lock],
                     start_new_session=True,
                 )
@@ -108,6 +113,18 @@ class Slot:
         if self._pid and self.is_alive:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGKILL)
+
+    def clear_out(self) -> bool:
+        """End what a dead agent left running. True once nothing is left.
+
+        The supervisor gets time to do that, since it alone knows the processes that cleared their
+        environment. It is looked for first, because it may yet start a command that it was sent.
+        """
+        assert self.placement is not None
+        self._found_dead_at = self._found_dead_at or time.monotonic()
+        is_stuck = time.monotonic() - self._found_dead_at > _SUPERVISOR_SECONDS
+        has_supervisor = (kill_strays if is_stuck else find_strays)(self.folder.name)
+        return not (has_supervisor or kill_strays(self.placement))
 
     def why_it_ended(self) -> str:
         status = self._process and self._process.returncode
