@@ -6,13 +6,15 @@ import sqlalchemy as sa
 
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import attempts, placements, workloads
-from gridrun.server.next_step import Again, Tally, next_step
-from gridrun.server.transitions import move
+from gridrun.server.next_step import Again, GiveUp, Tally, next_step
+from gridrun.server.transitions import end_queued, move
 from gridrun.spec.protocol import Outcome
 from gridrun.spec.run import Recovery
 from gridrun.spec.states import State
 from gridrun.spec.terminal_text import printable
 from gridrun.spec.units import format_duration
+
+STOPPED_BEFORE_START = "stopped before it started"
 
 _LONGEST_TEXT = 2000
 _MOST_NOTES = 20
@@ -43,11 +45,12 @@ def end_attempt(
     conn.execute(SET_PLACEMENT, {"placement": node.id, "ended_at": now})
     this = {"workload": node.workload_id, "attempt": node.attempt}
     conn.execute(_SET_ATTEMPT, {**this, **result, "exit_code": outcome.exit_code, "ended_at": now})
-    again = next_step(cause, seconds, tally_of(conn, node.workload_id), recovery) if cause else None
+    step = next_step(cause, seconds, tally_of(conn, node.workload_id), recovery) if cause else None
+    again = step if isinstance(step, Again) else None
     if node.stop_asked_at is not None and (again or cause in ("preempted", "lost")):
         state, again = State.CANCELLED, None
-    elif cause == "preempted" and not recovery.auto_resume:
-        reason = f"{reason}; with --auto_resume it would have gone on"
+    elif isinstance(step, GiveUp):
+        reason = f"{reason}; {step.words}"
     columns: dict[str, object] = {
         "exit_code": outcome.exit_code,
         "notes": [_shown(note) for note in notes[:_MOST_NOTES]] if notes else None,
@@ -62,6 +65,20 @@ def end_attempt(
             "seconds_used": again.tally.seconds,
         }
     return move(conn, node.run_id, node.workload_id, node.state, state, reason, **columns)
+
+
+def cancel_queued(conn: sa.Connection, run: str, which: sa.ColumnElement[bool]) -> bool:
+    """Cancel those of these Experiments that wait. True if that finished the Run."""
+    queued = (workloads.c.run_id == run, workloads.c.state == State.QUEUED.value, which)
+    # An Attempt stays open in the queue when its agent died before it claimed it.
+    is_open = attempts.c.ended_at.is_(None) & attempts.c.workload_id.in_(
+        sa.select(workloads.c.id).where(*queued)
+    )
+    ended = {"outcome": State.CANCELLED.value, "reason": STOPPED_BEFORE_START}
+    conn.execute(attempts.update().where(is_open).values(ended_at=time.time(), **ended))
+    has_run = which & workloads.c.started_at.is_not(None)
+    finished = end_queued(conn, run, has_run, State.CANCELLED, "stopped before its next Attempt")
+    return end_queued(conn, run, which, State.CANCELLED, STOPPED_BEFORE_START) or finished
 
 
 def tally_of(conn: sa.Connection, workload: str) -> Tally:

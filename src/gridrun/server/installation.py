@@ -48,6 +48,7 @@ class Installation:
         self.follow_soon = threading.Event()
         self.on_run_finished: Callable[[str], None] = lambda run: None
         self.last_heard: dict[str, float] = {}  # by Placement, on the monotonic clock
+        self.running_since: dict[str, float] = {}  # likewise, unless under an earlier server
 
         context = BackendContext(home=home, on_change=self.reconcile_soon.set)
         self.backends: dict[str, Backend] = {LOCAL: load_backend(LOCAL, context)}

@@ -30,24 +30,34 @@ class Again:
     tally: Tally
 
 
+@dataclass(frozen=True)
+class GiveUp:
+    """The Experiment ends where its user may have expected it to go on."""
+
+    words: str
+
+
 def next_step(
     cause: Cause | None, seconds: float, tally: Tally, recovery: Recovery
-) -> Again | None:
-    """None if the Experiment ends with this Attempt, which ran for `seconds`."""
-    used = tally.seconds + seconds
-    if cause is None or (recovery.max_time is not None and used >= recovery.max_time):
+) -> Again | GiveUp | None:
+    """What follows an Attempt that ran for `seconds`. None is an end that needs no explaining."""
+    if cause == "preempted" and not recovery.auto_resume:
+        return GiveUp("with --auto_resume it would have gone on")
+    if cause is None or (cause == "script" and tally.retries >= recovery.retries):
         return None
+    if not (recovery.auto_resume or recovery.retries):
+        return None
+    used = tally.seconds + seconds
+    if recovery.max_time is not None and used >= recovery.max_time:
+        return GiveUp("its --max_time is used up")
     if cause == "script":
-        if tally.retries >= recovery.retries:
-            return None
         words = f"retry {tally.retries + 1} of {recovery.retries} follows"
         return Again(
             _back_off(tally.retries), words, Tally(retries=tally.retries + 1, seconds=used)
         )
     setbacks = tally.setbacks + 1 if seconds < SHORT_SECONDS else 0
-    may_go_on = recovery.auto_resume or (cause == "lost" and recovery.retries > 0)
-    if not may_go_on or (cause == "lost" and setbacks > MAX_SETBACKS):
-        return None
+    if cause == "lost" and setbacks > MAX_SETBACKS:
+        return GiveUp(f"{setbacks} Attempts in a row ended within {SHORT_SECONDS:g} s")
     delay = _back_off(setbacks - _FREE_SETBACKS - 1) if setbacks > _FREE_SETBACKS else 0
     words = "it will resume" if recovery.restores else "it will start again"
     return Again(delay, words, Tally(retries=tally.retries, setbacks=setbacks, seconds=used))

@@ -8,12 +8,21 @@ import time
 
 import sqlalchemy as sa
 
-from gridrun.server.attempts import SET_PLACEMENT, end_attempt
+from gridrun.server.attempts import SET_PLACEMENT, STOPPED_BEFORE_START, end_attempt
 from gridrun.server.db.database import Row
-from gridrun.server.db.tables import attempts, nodes, placements, run_specs, runs, syncs, workloads
+from gridrun.server.db.tables import (
+    attempts,
+    events,
+    nodes,
+    placements,
+    run_specs,
+    runs,
+    syncs,
+    workloads,
+)
 from gridrun.server.installation import Installation
 from gridrun.server.logs import part_id
-from gridrun.server.syncs import KEPT_SYNCS, add_sync, drop_old_syncs, resume_point
+from gridrun.server.syncs import add_sync, drop_old_syncs, resume_point
 from gridrun.server.transitions import move
 from gridrun.spec.errors import InvalidInput, Refused, Superseded, Unauthorized
 from gridrun.spec.names import experiment_name, new_id
@@ -34,10 +43,9 @@ from gridrun.spec.terminal_text import printable
 from gridrun.spec.version import AGENT_PROTOCOL
 from gridrun.spec.wire import decode, to_json
 
-STOPPED_BEFORE_START = "stopped before it started"
-
 _HEARTBEAT_SECONDS = 0.5
 _LAUNCH_TRIES = 3
+_CHEAP_SECONDS = 1.0  # a report of less work, and of no files, is not worth a wait for the disk
 
 # Statements that every Experiment runs are built once: building costs more than running.
 _NODES = sa.select(
@@ -142,6 +150,7 @@ def claim(site: Installation, token: str, asked: Claim) -> Assignment:
             state = State.BUILDING if spec.builds and not asked.is_built else State.RUNNING
             started_at = work.started_at or time.time()
             move(conn, node.run_id, node.workload_id, node.state, state, started_at=started_at)
+            site.running_since[node.id] = time.monotonic()
         elif node.agent != asked.agent:
             raise Superseded("Another agent has this Placement.")
         restores = node.attempt > 1 and spec.recovery.restores
@@ -189,6 +198,7 @@ def mark_built(site: Installation, token: str, built: Built) -> None:
         node = authenticate(site, conn, token)
         if node.state == State.BUILDING:
             move(conn, node.run_id, node.workload_id, node.state, State.RUNNING)
+            site.running_since[node.id] = time.monotonic()
             of_run = run_specs.update().where(run_specs.c.run_id == node.run_id)
             conn.execute(of_run.values(built_packages=built.packages))
 
@@ -204,15 +214,16 @@ def record_sync(site: Installation, token: str, snapshot: str, *, resumable: boo
 def finish(site: Installation, token: str, report: Report) -> None:
     if report.outcome.state not in FINAL:
         raise InvalidInput(f"{report.outcome.state} is no final state.")
-    with site.db.write() as conn:
+    # The agent clears its folder on this answer, and a reclaimed machine is about to lose power.
+    is_precious = report.artifacts is not None or report.seconds > _CHEAP_SECONDS
+    with site.db.write(durable=is_precious) as conn:
         node = authenticate(site, conn, token)
         for tail in report.logs:
             part = part_id(node.id, node.node, tail.stream)
             site.logs.append(node.run_id, part, tail.offset, base64.b64decode(tail.base64))
         if report.artifacts is not None:
             add_sync(conn, node, report.artifacts, resumable=report.resumable)
-        # Earlier syncs are for going on after a failure.
-        if drop_old_syncs(conn, node, 1 if report.outcome.state == State.SUCCEEDED else KEPT_SYNCS):
+        if drop_old_syncs(conn, node, succeeded=report.outcome.state == State.SUCCEEDED):
             site.collect_soon.set()
         recovery = site.spec_of(node.run_id).recovery
         finished = end_attempt(
@@ -246,21 +257,15 @@ def end_without_report(site: Installation, placement: str, reason: str) -> None:
             conn.execute(SET_PLACEMENT, {"placement": node.id, "ended_at": time.time()})
             finished = move(conn, node.run_id, node.workload_id, node.state, State.QUEUED)
         else:
-            cause: Cause | None = None if node.agent is None else "lost"
-            if node.reclaim is not None:
-                cause, reason = "preempted", "preempted without notice, by `grid preempt`"
+            if node.reclaim == "sudden":
+                reason = "preempted without notice, by `grid preempt`"
+            elif node.reclaim is not None:
+                reason = f"preempted by `grid preempt`, and then {reason}"
+            cause: Cause = "lost" if node.reclaim is None else "preempted"
             outcome = Outcome(state=State.FAILED, reason=reason, cause=cause)
-            # It is known to have run until its last word, which may be long before a restart.
-            heard = site.last_heard.get(placement)
-            seconds = (
-                0 if heard is None else time.time() - node.created_at - (time.monotonic() - heard)
-            )
-            if synced_at := conn.scalar(
-                sa.select(sa.func.max(syncs.c.created_at)).where(syncs.c.placement_id == node.id)
-            ):
-                seconds = max(seconds, synced_at - node.created_at)
+            seconds = _seconds_run(site, conn, node)
             recovery = site.spec_of(node.run_id).recovery
-            finished = end_attempt(conn, node, outcome, recovery, seconds=max(0, seconds))
+            finished = end_attempt(conn, node, outcome, recovery, seconds=seconds)
     after_ending(site, node.run_id, finished)
 
 
@@ -268,6 +273,20 @@ def after_ending(site: Installation, run: str, finished: bool) -> None:
     site.reconcile_soon.set()
     if finished:
         site.on_run_finished(run)
+
+
+def _seconds_run(site: Installation, conn: sa.Connection, node: Row) -> float:
+    """From the end of its build to its last word, which may be long before a restart."""
+    if node.state != State.RUNNING:
+        return 0
+    heard = site.last_heard.get(node.id)
+    if heard is not None and node.id in site.running_since:
+        return max(0, heard - site.running_since[node.id])  # a laptop's sleep stops this clock
+    moves = sa.select(events.c.at).where(events.c.workload_id == node.workload_id)
+    began: float = conn.execute(moves.order_by(events.c.id.desc()).limit(1)).scalar_one()
+    synced = sa.select(sa.func.max(syncs.c.created_at)).where(syncs.c.placement_id == node.id)
+    heard_at = began if heard is None else time.time() - (time.monotonic() - heard)
+    return max(began, heard_at, conn.scalar(synced) or began) - began
 
 
 def _hash(token: str) -> str:

@@ -39,9 +39,9 @@ class Reconciler:
             unfinished = conn.execute(_UNFINISHED).all()
         self.has_work = bool(unfinished)
         self._contenders = {run.id: self._contender(run) for run in unfinished if run.queued}
-        heard = self._site.last_heard
-        for placement in set(heard) - {row.id for row in live}:
-            del heard[placement]
+        for times in (self._site.last_heard, self._site.running_since):
+            for placement in set(times) - {row.id for row in live}:
+                del times[placement]
         for cluster, backend in self._site.backends.items():
             placed = self._observe(backend, [row for row in live if row.cluster == cluster])
             waiting = [run for run in unfinished if run.queued and run.cluster == cluster]

@@ -7,6 +7,7 @@ import time
 import sqlalchemy as sa
 
 from gridrun.server import placements as placing
+from gridrun.server.attempts import cancel_queued
 from gridrun.server.datastores import pin
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import (
@@ -23,7 +24,6 @@ from gridrun.server.db.tables import (
 from gridrun.server.installation import Installation, User
 from gridrun.server.logs import part_id
 from gridrun.server.snapshots import doom, in_batches, own
-from gridrun.server.transitions import end_queued, move
 from gridrun.spec.errors import Conflict, NotFound
 from gridrun.spec.names import check_id, check_name, split_experiment_name
 from gridrun.spec.run import Submission
@@ -129,7 +129,7 @@ def stop_run(site: Installation, user: User, name: str) -> None:
         if run.outcome is not None:
             return
         conn.execute(runs.update().where(runs.c.id == run.id).values(stopped=True))
-        finished = end_queued(conn, run.id, State.CANCELLED, placing.STOPPED_BEFORE_START)
+        finished = cancel_queued(conn, run.id, sa.true())
         finished |= placing.ask_to_stop(conn, workloads.c.run_id == run.id)
     placing.after_ending(site, run.id, finished)
 
@@ -138,8 +138,7 @@ def stop_experiment(site: Installation, user: User, name: str) -> None:
     with site.db.write(durable=True) as conn:
         run, row = find_experiment(conn, user, name)
         if row.state == State.QUEUED:
-            reason = placing.STOPPED_BEFORE_START
-            finished = move(conn, run.id, row.id, row.state, State.CANCELLED, reason)
+            finished = cancel_queued(conn, run.id, workloads.c.id == row.id)
         else:
             finished = placing.ask_to_stop(conn, workloads.c.id == row.id)
     placing.after_ending(site, run.id, finished)

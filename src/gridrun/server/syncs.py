@@ -12,7 +12,8 @@ KEPT_SYNCS = 3
 
 _OF_NODE = (
     sa.select(syncs)
-    .where(syncs.c.placement_id == sa.bindparam("id"), syncs.c.node == sa.bindparam("n"))
+    .join(placements)
+    .where(placements.c.workload_id == sa.bindparam("id"), syncs.c.node == sa.bindparam("n"))
     .order_by(syncs.c.id.desc())
 )
 
@@ -25,11 +26,18 @@ def add_sync(conn: sa.Connection, node: Row, snapshot: str, *, resumable: bool) 
         conn.execute(syncs.insert(), {"snapshot_id": snapshot, "resumable": resumable, **where})
 
 
-def drop_old_syncs(conn: sa.Connection, node: Row, kept: int = KEPT_SYNCS) -> bool:
-    """Each Placement keeps its own newest, so no Attempt wipes out another's. True if any went."""
-    rows = conn.execute(_OF_NODE, {"id": node.id, "n": node.node}).all()
-    to_resume = next((row for row in rows if row.resumable and kept > 1), None)
-    if dropped := [row for row in rows[kept:] if row is not to_resume]:
+def drop_old_syncs(conn: sa.Connection, node: Row, *, succeeded: bool = False) -> bool:
+    """Keep an Experiment's newest few, and what each Attempt left. True if any went.
+
+    An Attempt leaves its last sync, and its last resumable one if a kill may have cut that off.
+    """
+    rows = conn.execute(_OF_NODE, {"id": node.workload_id, "n": node.node}).all()
+    last = {row.placement_id: row.id for row in reversed(rows)}
+    last_whole = {row.placement_id: row.id for row in reversed(rows) if row.resumable}
+    if succeeded:
+        last_whole.pop(node.id, None)
+    kept = {*last.values(), *last_whole.values()}
+    if dropped := [row for row in rows[0 if succeeded else KEPT_SYNCS :] if row.id not in kept]:
         conn.execute(syncs.delete().where(syncs.c.id.in_([row.id for row in dropped])))
         retire(conn, [row.snapshot_id for row in dropped])
     return bool(dropped)

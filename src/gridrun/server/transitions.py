@@ -39,9 +39,11 @@ def move(
     return _count(conn, run, was, to, 1)
 
 
-def end_queued(conn: sa.Connection, run: str, to: State, reason: str) -> bool:
-    """Move all queued Experiments of a Run to a final state. True if that finished the Run."""
-    moved = _move_all(conn, run, sa.true(), State.QUEUED, to, reason, finished_at=time.time())
+def end_queued(
+    conn: sa.Connection, run: str, which: sa.ColumnElement[bool], to: State, reason: str
+) -> bool:
+    """Move queued Experiments of a Run to a final state. True if that finished the Run."""
+    moved = _move_all(conn, run, which, State.QUEUED, to, reason, finished_at=time.time())
     return bool(moved) and _count(conn, run, State.QUEUED, to, moved)
 
 
