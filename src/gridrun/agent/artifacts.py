@@ -6,8 +6,10 @@ import json
 import os
 import stat
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+from gridrun.agent.large_files import LargeFiles
 from gridrun.agent.open_files import OpenFiles
 from gridrun.agent.workspace import Changes, Signature, Workspace, signature
 from gridrun.snapshots.depot import Depot
@@ -26,6 +28,7 @@ class Artifacts:
     def __init__(self, workspace: Workspace, depot: Depot, code: str, manifests: Path) -> None:
         self.problems: list[str] = []  # what the last sync had to leave out
         self.is_owed = False  # a new snapshot, even if nothing has changed
+        self.cut_off: dict[str, int] = {}  # as OpenFiles takes it
         self._workspace = workspace
         self._depot = depot
         self._code = code
@@ -34,15 +37,20 @@ class Artifacts:
         self._stored: dict[str, Signature | None] = {}  # None is to be read again
         self._deleted: set[str] = set()
         self._unfinished: set[str] = set()
+        self._held: dict[str, set[str]] = {}  # deleted files, and the unfinished ones they wait for
+        self._large = LargeFiles(workspace.root)
 
-    def restore(self, snapshot_id: str) -> tuple[int, list[str]]:
-        """Go on from an earlier Attempt's sync. Gives how many files came, and which did not."""
+    def restore(self, snapshot_id: str, tick: Callable[[], None]) -> tuple[int, list[str]]:
+        """Go on from an earlier Attempt's sync. Gives how many files came, and which did not.
+
+        `tick` is called often, and may raise to end the work.
+        """
         self._last_manifest.unlink(missing_ok=True)
         snapshot = Snapshot.fetch(self._depot, snapshot_id, self._last_manifest)
         with snapshot.manifest as manifest:
             self._unfinished = set(json.loads(manifest.meta(_UNFINISHED) or "[]"))
             whole = [entry for entry in manifest.entries() if entry.name not in self._unfinished]
-            files = self._workspace.apply(snapshot, whole)
+            files = self._workspace.apply(snapshot, whole, tick)
         written = self._workspace.changes(at_rest=False).written
         self._stored = {path: signature(status) for path, status in written.items()}
         self._has_last = self.is_owed = True
@@ -50,7 +58,7 @@ class Artifacts:
 
     def unstored_bytes(self, changes: Changes) -> int:
         return sum(
-            status.st_size
+            self._large.new_bytes(path, status)
             for path, status in changes.written.items()
             if self._stored.get(path) != signature(status)
         )
@@ -71,9 +79,9 @@ class Artifacts:
             )
             last = stack.enter_context(Manifest(self._last_manifest)) if self._has_last else None
             lost = self._depot.lease(writer.id, last.packs()) if last else set()
-            open_files = None if at_rest else OpenFiles()
+            open_files = None if at_rest else OpenFiles(self.cut_off)
             stored: dict[str, Signature | None] = dict.fromkeys(now)
-            unfinished, is_between = set(), False
+            unfinished, missed = set(), set()
 
             def whole_copy(path: str) -> Entry | None:
                 entry = (
@@ -89,19 +97,23 @@ class Artifacts:
                     stored[path] = now[path]
                     continue
                 is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
-                if self._add(writer, path, status, open_files):
+                is_whole = self._add(writer, path, status, open_files)
+                self._large.note(path, status, is_whole=is_whole)
+                if is_whole:
                     stored[path] = now[path] if is_settled else None
                 elif before and before.kind == Kind.FILE:
                     writer.add_entry(before)
                 elif open_files:
-                    is_between |= path not in self._unfinished
+                    missed.add(path)
                     if self._add_start(writer, path):
                         unfinished.add(path)
             # A script that moves from one checkpoint to the next must not be caught with neither.
-            for path in self._stored.keys() - now.keys() if is_between else ():
-                if (before := whole_copy(path)) and _has_its_folders(path, now):
+            held, begun = {}, missed - self._unfinished
+            for path in self._stored.keys() - now.keys():
+                awaited = (self._held.get(path, set()) & missed) or begun
+                if awaited and (before := whole_copy(path)) and _has_its_folders(path, now):
                     writer.add_entry(before)
-                    stored[path] = None
+                    stored[path], held[path] = None, awaited
             for path in changes.deleted - stored.keys():
                 writer.add_entry(Entry(os.fsencode(path), Kind.DELETED))
             if unfinished:
@@ -109,7 +121,7 @@ class Artifacts:
             snapshot = writer.finish()
         self._next_manifest.replace(self._last_manifest)
         self._stored, self._deleted, self._unfinished = stored, changes.deleted, unfinished
-        self._has_last, self.is_owed = True, False
+        self._held, self._has_last, self.is_owed = held, True, False
         return snapshot
 
     def _add(

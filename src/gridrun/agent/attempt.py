@@ -10,19 +10,19 @@ from collections.abc import Iterator, Sequence
 from gridrun.agent.artifacts import Artifacts
 from gridrun.agent.background import beside
 from gridrun.agent.bench import Bench
-from gridrun.agent.command import command_line, experiment_variables, why_it_cannot_start
+from gridrun.agent.command import command_line, why_it_cannot_start
 from gridrun.agent.commands import BuildCommands, Commands, Ended
+from gridrun.agent.invocation import script_args, script_variables
+from gridrun.agent.keeping import Keeper
 from gridrun.agent.reporting import ServerLink
 from gridrun.agent.supervised import Exit
-from gridrun.agent.syncing import DEFAULT_INTERVAL, Syncer
-from gridrun.agent.workspace import Changes, Workspace
-from gridrun.spec.datastores import with_paths
-from gridrun.spec.errors import Conflict, Damaged, GridError, Superseded
+from gridrun.agent.syncing import Syncer, sync_interval
+from gridrun.agent.workspace import Workspace
+from gridrun.spec.errors import GridError, Superseded
 from gridrun.spec.protocol import Assignment, Briefing, Built, Launch, Orders, Outcome, Report
 from gridrun.spec.states import State
-from gridrun.spec.units import MIB, count, parse_duration
+from gridrun.spec.units import MIB
 
-_NAMED_FILES = 5
 _GRACE_SHARE = 0.5
 _NEARLY_FULL = 4 * MIB
 
@@ -56,16 +56,16 @@ class Attempt:
             stored = Artifacts(
                 workspace, self._link.depot, self._spec.code.snapshot, self._bench.folder
             )
-            self._go_on(stored)
-            interval = self._briefing.variables.get("GRID_SYNC_INTERVAL")
-            seconds = (
-                parse_duration(interval, "GRID_SYNC_INTERVAL") if interval else DEFAULT_INTERVAL
+            keeper = Keeper(
+                workspace, stored, self._bench, self._assignment, self._launch.placement
             )
-            syncer = self.commands.syncer = Syncer(workspace, stored, seconds, self._link.add_sync)
+            keeper.bring_back(self._log.say, self.commands.check_not_stopped)
+            interval = sync_interval(self._briefing.variables)
+            syncer = self.commands.syncer = Syncer(workspace, stored, interval, self._link.add_sync)
             with beside(syncer.run):
                 self._work(workspace, argv, env)
-            resumable = not syncer.may_be_cut.is_set()
-            artifacts = self._store(workspace, stored)
+            resumable = syncer.finish()
+            artifacts = keeper.store(self._notes.append)
         for note in self._notes:
             self._log.say(note)
         if self._outcome.cause in ("preempted", "lost"):
@@ -105,21 +105,6 @@ class Attempt:
         address = self._launch.metadata_address
         return beside(lambda over: watch_for_reclaim(cloud, address, over, on_notice))
 
-    def _go_on(self, stored: Artifacts) -> None:
-        """Bring back what the last Attempt left, and say in the log how this one starts."""
-        assignment = self._assignment
-        if assignment.resume_from is not None:
-            files, unfinished = stored.restore(assignment.resume_from)
-            left = (
-                f" Left out, as they were being written: {_some(unfinished)}." if unfinished else ""
-            )
-            self._log.say(
-                f"Attempt {assignment.attempt} goes on from {count(files, 'file')} that Attempt "
-                f"{assignment.resumed_attempt} stored.{left}"
-            )
-        elif assignment.attempt > 1:
-            self._log.say(f"Attempt {assignment.attempt} starts in a fresh working folder.")
-
     def _set_up(self) -> tuple[Workspace, list[str], dict[str, str]]:
         bench, link, briefing = self._bench, self._link, self._briefing
         is_new = bench.prepared is None
@@ -135,30 +120,10 @@ class Attempt:
         bench.bring_data(briefing, link.depot, self._log.say, self.commands.check_not_stopped)
         workspace = bench.clean_workspace(briefing, link.depot, prepared)
         self._notes += bench.notices
-        env = prepared.variables_for(workspace.root, briefing.variables)
-        env |= {
-            key: value
-            for key, value in self._spec.env.items()
-            if key in self._spec.environment.variables and value is not None
-        }
-        env = experiment_variables(env, briefing, self._assignment, self._launch.placement)
-        if scratch := self._spec.scratch_path:
-            env["GRID_SCRATCH"] = os.path.normpath(workspace.start / bench.relocated(scratch))
-        if bench.datastores_folder:
-            env["GRID_DATASTORES"] = bench.datastores_folder
-        paths = {
-            spelling: os.path.normpath(workspace.start / one.path)
-            for one in self._spec.datastores
-            for spelling in one.spellings
-        }
-        args = [bench.relocated(with_paths(arg, paths)) for arg in self._assignment.args]
-        attempt, recovery = self._assignment.attempt, self._spec.recovery
-        if attempt > 1:
-            args += recovery.resume_args
-        if recovery.auto_resume:
-            from gridrun.agent.frameworks import with_resume_hooks
-
-            env = with_resume_hooks(env, working_root=workspace.root, attempt=attempt)
+        base = prepared.variables_for(workspace.root, briefing.variables)
+        assignment, placement = self._assignment, self._launch.placement
+        env = script_variables(base, briefing, assignment, placement, bench, workspace)
+        args = script_args(self._spec, assignment, bench, workspace)
         return workspace, command_line(self._spec.script, args, prepared.python), env
 
     def _work(self, workspace: Workspace, argv: list[str], env: dict[str, str]) -> None:
@@ -227,48 +192,6 @@ class Attempt:
             advice = "The disk of GRID_HOME is full, so the log may lack its end."
         return f"{reason.rstrip('.')}. {advice}" if advice else reason
 
-    def _store(self, workspace: Workspace, stored: Artifacts) -> str | None:
-        try:
-            changes = workspace.changes(at_rest=True)
-            self._keep_files_above(workspace, changes)
-            try:
-                snapshot = stored.store(changes, at_rest=True)
-            except (Conflict, Damaged):  # its lease ran out, as it can while a laptop sleeps
-                snapshot = stored.store(changes, at_rest=True)
-        except (GridError, OSError) as error:
-            kept = self._keep_whole(workspace)
-            raise Ended(State.FAILED, f"its artifacts were not stored: {error} {kept}") from error
-        if stored.problems:
-            self._notes.append(
-                f"Not stored: {_some(stored.problems)}. {self._keep_whole(workspace)}"
-            )
-        else:
-            self._bench.last_changes = changes
-        return snapshot
-
-    def _keep_files_above(self, workspace: Workspace, changes: Changes) -> None:
-        if not changes.above:
-            return
-        kept = self._bench.kept / self._assignment.experiment_name
-        for path in changes.above:
-            source = os.path.normpath(workspace.root / path)
-            parts = path.split("/")
-            up = parts.count("..")
-            target = kept.joinpath(f"{up}-up" if up > 1 else "", *parts[up:])
-            target.parent.mkdir(parents=True, exist_ok=True)
-            os.replace(source, target)
-        seen = [os.path.relpath(workspace.root / path, workspace.start) for path in changes.above]
-        self._notes.append(
-            f"{count(len(seen), 'file')} written outside the working folder, and so not stored as "
-            f"artifacts: {_some(seen)}. Kept in {kept} until the Run is deleted; to share such a "
-            "folder, use --mount."
-        )
-
-    def _keep_whole(self, workspace: Workspace) -> str:
-        kept = self._bench.kept / f"unstored-{self._launch.placement}"
-        workspace.top.rename(kept)
-        return f"The working folder is kept in {kept / workspace.root.relative_to(workspace.top)}."
-
     @contextlib.contextmanager
     def _recorded(self) -> Iterator[None]:
         """The first thing that goes wrong in such a block is the outcome; later ones are notes."""
@@ -283,8 +206,3 @@ class Attempt:
                 self._outcome = outcome
             elif outcome.reason != self._outcome.reason:
                 self._notes.append(f"Also, {outcome.reason}")
-
-
-def _some(paths: Sequence[str]) -> str:
-    rest = f" and {len(paths) - _NAMED_FILES:,} more" if len(paths) > _NAMED_FILES else ""
-    return ", ".join(sorted(paths)[:_NAMED_FILES]) + rest

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from gridrun.agent.bench import Bench
 from gridrun.agent.command import needs_terminal
-from gridrun.agent.process_tree import will_hear
+from gridrun.agent.open_files import at_risk
+from gridrun.agent.process_tree import deaf_and_hearing, will_hear
 from gridrun.agent.reporting import Spool
 from gridrun.agent.supervised import Exit, Job, SupervisorLost
 from gridrun.agent.syncing import Syncer
@@ -54,12 +55,13 @@ class Commands:
         self._stop: _Stop | None = None
         self._seconds_used = seconds_used
         self._started: float | None = None
+        self._finished: float | None = None
         self.syncer: Syncer | None = None
 
     @property
     def seconds(self) -> float:
-        """Since the first command that was no step of a build. A laptop's sleep does not count."""
-        return 0 if self._started is None else time.monotonic() - self._started
+        """From the first command after the build to the last. A laptop's sleep does not count."""
+        return 0 if self._started is None else (self._finished or time.monotonic()) - self._started
 
     def stop(
         self, state: State, reason: str, cause: Cause | None = None, *, within: float = math.inf
@@ -122,17 +124,23 @@ class Commands:
                 return None
             return 0 if is_after_stop else obeyed.grace
 
+        self._finished = None
         try:
             ended = self._bench.supervisor.run(job, watch)
         except SupervisorLost as error:
             self._note_kill()
             raise Ended(State.FAILED, str(error), cause="lost") from error
+        finally:
+            self._finished = time.monotonic()
         # A script that handled our SIGTERM may well end by that signal, having saved its state.
         by_signal = ended.code - 128 in signal.valid_signals()
         if ended.outlived_grace or (
             by_signal and not (obeyed and ended.code == 128 + signal.SIGTERM)
         ):
             self._note_kill()
+        # At a shutdown the script gets SIGTERM too, and may exit 0 before ours is sent.
+        if not is_after_stop and self._stop and self._stop.cause == "preempted":
+            obeyed = self._stop
         if obeyed is None:
             return ended
         reason = obeyed.reason
@@ -150,7 +158,11 @@ class Commands:
         wanted = stop.state != State.CANCELLED and time.monotonic() < stop.at + patience
         if wanted and not self.syncer.hurry():
             return False
-        if not (stop.grace and will_hear(self._bench.supervisor.pid)):
+        supervisor = self._bench.supervisor.pid
+        if stop.grace and will_hear(supervisor):
+            # What hears may be a mere launcher, such as torchrun, or a daemon beside the script.
+            self.syncer.distrust(at_risk(*deaf_and_hearing(supervisor)))
+        else:
             self._note_kill()
         return True
 

@@ -55,19 +55,24 @@ def will_hear(supervisor: int) -> bool:
         while leaders:
             process = leaders.pop()
             with contextlib.suppress(psutil.Error, OSError):
-                if process.name() in _SHELLS and (children := process.children()):
-                    leaders += children
-                elif not _ORPHANS_COME_HERE or _catches_sigterm(process.pid):
+                if _catches_sigterm(process.pid):
                     return True
+                if _is_shell(process):
+                    leaders += process.children()
     return False
 
 
-def _catches_sigterm(pid: int) -> bool:
-    with open(f"/proc/{pid}/status", "rb") as status:
-        masks = [
-            line.split()[1] for line in status if line.startswith((b"SigCgt", b"SigIgn", b"SigBlk"))
-        ]
-    return any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
+def deaf_and_hearing(supervisor: int) -> "tuple[list[psutil.Process], list[psutil.Process]]":
+    """The processes below that SIGTERM would end where they stand, and the others."""
+    import psutil
+
+    deaf: list[psutil.Process] = []
+    hearing: list[psutil.Process] = []
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(supervisor).children(recursive=True):
+            with contextlib.suppress(OSError):
+                (hearing if _catches_sigterm(process.pid) else deaf).append(process)
+    return deaf, hearing
 
 
 def kill_all(placement: str) -> bool:
@@ -93,6 +98,16 @@ def kill_orphans(placement: str) -> None:
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
+
+
+def _catches_sigterm(pid: int) -> bool:
+    if sys.platform != "linux":  # which alone says
+        return True
+    with open(f"/proc/{pid}/status", "rb") as status:
+        masks = [
+            line.split()[1] for line in status if line.startswith((b"SigCgt", b"SigIgn", b"SigBlk"))
+        ]
+    return any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
 
 
 def _is_shell(process: "psutil.Process") -> bool:

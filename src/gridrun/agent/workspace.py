@@ -4,7 +4,7 @@ import operator
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -116,7 +116,7 @@ class Workspace:
         changes.spoiled |= bool(changes.unreadable) or not self.top.exists()
         return changes
 
-    def apply(self, snapshot: Snapshot, entries: Sequence[Entry]) -> int:
+    def apply(self, snapshot: Snapshot, entries: Sequence[Entry], tick: Callable[[], None]) -> int:
         """Lay a sync's entries, in path order, over the clean folder. Gives the number of files."""
         for entry in entries:
             path = self.root / os.fsdecode(check_path(entry.path))
@@ -128,7 +128,8 @@ class Workspace:
                 path.parent.chmod(mode | stat.S_IRWXU)
                 remove_tree(path)
                 path.parent.chmod(mode)
-        return Restorer(snapshot, self.root, fresh=True).restore(entries).files
+        restorer = Restorer(snapshot, self.root, fresh=True, on_progress=lambda *_: tick())
+        return restorer.restore(entries).files
 
     def undo(self, changes: Changes) -> bool:
         """Put the folder back as it was when clean. False if it must be filled anew instead."""

@@ -59,9 +59,12 @@ def _show_lines(out: Output, feed: Iterable[RunChanges], seen: dict[str, Experim
         for one in changes["experiments"]:
             was = seen.get(one["name"])
             seen[one["name"]] = one
-            if was and 0 < was["attempts"] < one["attempts"]:
+            is_again = was is not None and 0 < was["attempts"] < one["attempts"]
+            is_news = was is None or was["state"] != one["state"] or is_again
+            if is_again:
                 out.tell(f"{one['name']} is on Attempt {one['attempts']}")
-            is_news = was is None or was["state"] != one["state"]
+            if is_news and one["state"] == State.QUEUED and one["attempts"] and one["reason"]:
+                out.tell(f"{one['name']} queued: {one['reason']}")
             ended = one["state"] in FINAL and one["attempts"]
             if is_news and (ended or one["state"] == State.BUILDING):
                 took = (

@@ -1,0 +1,90 @@
+"""A working folder between Attempts: brought back at the start, and stored or kept at the end."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from gridrun.agent.artifacts import Artifacts
+from gridrun.agent.bench import Bench
+from gridrun.agent.workspace import Changes, Workspace
+from gridrun.spec.errors import Conflict, Damaged, GridError
+from gridrun.spec.protocol import Assignment
+from gridrun.spec.units import count
+
+_NAMED_FILES = 5
+
+
+class Keeper:
+    def __init__(
+        self,
+        workspace: Workspace,
+        artifacts: Artifacts,
+        bench: Bench,
+        assignment: Assignment,
+        placement: str,
+    ) -> None:
+        self._workspace = workspace
+        self._artifacts = artifacts
+        self._bench = bench
+        self._assignment = assignment
+        self._placement = placement
+
+    def bring_back(self, say: Callable[[str], None], tick: Callable[[], None]) -> None:
+        """Restore what the last Attempt left, and say how this one starts."""
+        assignment = self._assignment
+        attempt, earlier = assignment.attempt, assignment.resumed_attempt
+        if assignment.resume_from is None:
+            if attempt > 1:
+                say(f"Attempt {attempt} starts in a fresh working folder.")
+            return
+        try:
+            files, unfinished = self._artifacts.restore(assignment.resume_from, tick)
+        except (GridError, OSError) as error:
+            raise GridError(f"the files of Attempt {earlier} were not restored: {error}") from error
+        left = f" Left out, as they were being written: {_some(unfinished)}." if unfinished else ""
+        stored = f"{count(files, 'file')} that Attempt {earlier} stored"
+        say(f"Attempt {attempt} goes on from {stored}.{left}")
+
+    def store(self, note: Callable[[str], None]) -> str | None:
+        """The last snapshot, if one is needed. What cannot be stored is kept on this machine."""
+        try:
+            changes = self._workspace.changes(at_rest=True)
+            if changes.above:
+                note(self._keep_files_above(changes))
+            try:
+                snapshot = self._artifacts.store(changes, at_rest=True)
+            except (Conflict, Damaged):  # its lease ran out, as it can while a laptop sleeps
+                snapshot = self._artifacts.store(changes, at_rest=True)
+        except (GridError, OSError) as error:
+            kept = self._keep_whole()
+            raise GridError(f"its artifacts were not stored: {error} {kept}") from error
+        if problems := self._artifacts.problems:
+            note(f"Not stored: {_some(problems)}. {self._keep_whole()}")
+        else:
+            self._bench.last_changes = changes
+        return snapshot
+
+    def _keep_files_above(self, changes: Changes) -> str:
+        root, start = self._workspace.root, self._workspace.start
+        kept = self._bench.kept / self._assignment.experiment_name
+        for path in changes.above:
+            parts = path.split("/")
+            up = parts.count("..")
+            target = kept.joinpath(f"{up}-up" if up > 1 else "", *parts[up:])
+            target.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(os.path.normpath(root / path), target)
+        seen = [os.path.relpath(root / path, start) for path in changes.above]
+        return (
+            f"{count(len(seen), 'file')} written outside the working folder, and so not stored as "
+            f"artifacts: {_some(seen)}. Kept in {kept} until the Run is deleted; to share such a "
+            "folder, use --mount."
+        )
+
+    def _keep_whole(self) -> str:
+        top, kept = self._workspace.top, self._bench.kept / f"unstored-{self._placement}"
+        top.rename(kept)
+        return f"The working folder is kept in {kept / self._workspace.root.relative_to(top)}."
+
+
+def _some(paths: Sequence[str]) -> str:
+    rest = f" and {len(paths) - _NAMED_FILES:,} more" if len(paths) > _NAMED_FILES else ""
+    return ", ".join(sorted(paths)[:_NAMED_FILES]) + rest
