@@ -1,5 +1,7 @@
 """--retries, `grid retry` and --max_time."""
 
+import subprocess
+import sys
 from datetime import datetime
 
 import pytest
@@ -95,6 +97,33 @@ def test_a_stopped_experiment_is_not_tried_again(grid):
     grid("stop", "run", run)
     assert outcomes(grid, f"{run}-exp0") == ["cancelled"]
     assert grid.json("retry", run)["retried"] == 0
+
+
+def test_the_sdk_and_a_config_file_reach_the_same(grid):
+    grid.write("run.yml", "compute: {train: {auto_resume: true, retries: 0, max_time: 1h}}")
+    grid.write(
+        "train.sh",
+        """
+        touch from-$GRID_ATTEMPT; echo "ready $#"
+        case $GRID_ATTEMPT in 1) sleep 200 ;; 2) exit 1 ;; esac
+        """,
+    )
+    program = grid.write(
+        "drive.py",
+        """
+        import time
+        from gridrun import Run, list_artifacts
+        run = Run(run_command="train.sh", config="run.yml", resume_args=["one word"]).start()
+        (one,) = run.experiments
+        while "ready" not in one.logs():
+            time.sleep(0.05)
+        one.preempt()
+        print(run.wait(), one.status, run.retry(), run.wait(), one.status, one.logs()[-8:-1])
+        print(*(file.path for file in list_artifacts(one.name, attempt=2)))
+        """,
+    )
+    said = subprocess.check_output([sys.executable, program], cwd=grid.project, env=grid.env)
+    assert said == b"failed failed 1 succeeded succeeded ready 1\nfrom-1 from-2\n"
 
 
 @pytest.mark.parametrize(
