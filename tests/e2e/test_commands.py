@@ -140,7 +140,7 @@ def test_bash_completes_commands_flags_and_names(grid):
     done = subprocess.run(
         ["bash", "-c", script, "bash", *lines], env=grid.env, capture_output=True, text=True
     )
-    offered = ["sync-env", "--max_parallel", "tab-me", "tab-me-exp0 tab-me-exp1", "run"]
+    offered = ["sync-env", "--max_parallel --max_time", "tab-me", "tab-me-exp0 tab-me-exp1", "run"]
     assert (done.stdout.splitlines(), done.stderr) == (offered, "")
 
     asked = {"_GRID_COMPLETE": "bash_complete", "COMP_WORDS": "grid run a.py d", "COMP_CWORD": "3"}
