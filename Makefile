@@ -26,7 +26,8 @@ lint: .venv/.dev
 	.venv/bin/lint-imports
 
 bench: .venv/.dev
-	.venv/bin/python benchmarks/trivial_trials.py
+	.venv/bin/python benchmarks/trivial_trials.py; trials=$$?; \
+	.venv/bin/python benchmarks/datastores && exit $$trials
 
 # In .venv, which neither git nor the code snapshot takes.
 .venv/digits: examples/digits/write_images.py | .venv/.demo

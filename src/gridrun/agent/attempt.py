@@ -1,24 +1,29 @@
 """One Attempt on one node, from a claimed Placement to its report."""
 
 import contextlib
+import dataclasses
+import math
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 
 from gridrun.agent.artifacts import Artifacts
+from gridrun.agent.background import beside
 from gridrun.agent.bench import Bench
-from gridrun.agent.command import command_line, experiment_variables, why_it_cannot_start
+from gridrun.agent.command import command_line, why_it_cannot_start
 from gridrun.agent.commands import BuildCommands, Commands, Ended
+from gridrun.agent.invocation import script_args, script_variables
+from gridrun.agent.keeping import Keeper
 from gridrun.agent.reporting import ServerLink
 from gridrun.agent.supervised import Exit
-from gridrun.agent.workspace import Changes, Workspace
-from gridrun.spec.datastores import with_paths
+from gridrun.agent.syncing import Syncer, sync_interval
+from gridrun.agent.workspace import Workspace
 from gridrun.spec.errors import GridError, Superseded
-from gridrun.spec.protocol import Assignment, Briefing, Built, Launch, Outcome, Report
+from gridrun.spec.protocol import Assignment, Briefing, Built, Launch, Orders, Outcome, Report
 from gridrun.spec.states import State
-from gridrun.spec.units import MIB, count
+from gridrun.spec.units import MIB
 
-_NAMED_FILES = 5
+_GRACE_SHARE = 0.5
 _NEARLY_FULL = 4 * MIB
 
 
@@ -31,7 +36,7 @@ class Attempt:
         bench: Bench,
         link: ServerLink,
     ) -> None:
-        self.commands = Commands(bench, briefing, launch.placement)
+        self.commands = Commands(bench, briefing, launch.placement, assignment.seconds_used)
         self._launch = launch
         self._assignment = assignment
         self._briefing = briefing
@@ -44,30 +49,69 @@ class Attempt:
         self._notes: list[str] = []
 
     def run(self) -> Report:
-        def on_stop(is_unheard: bool) -> None:
-            self.commands.stop(State.CANCELLED, "stopped on request", at_once=is_unheard)
-
-        artifacts = None
-        with self._link.reporting(self._assignment.heartbeat_seconds, on_stop), self._recorded():
+        artifacts, resumable = None, True
+        reporting = self._link.reporting(self._assignment.heartbeat_seconds, self._obey)
+        with reporting, self._listening(), self._recorded():
             workspace, argv, env = self._set_up()
             stored = Artifacts(
                 workspace, self._link.depot, self._spec.code.snapshot, self._bench.folder
             )
-            with stored.syncing(self._link.add_sync):
+            keeper = Keeper(
+                workspace, stored, self._bench, self._assignment, self._launch.placement
+            )
+            keeper.bring_back(self._log.say, self.commands.check_not_stopped)
+            interval = sync_interval(self._briefing.variables)
+            syncer = self.commands.syncer = Syncer(workspace, stored, interval, self._link.add_sync)
+            with beside(syncer.run):
                 self._work(workspace, argv, env)
-            artifacts = self._store(workspace, stored)
+            resumable = syncer.finish()
+            artifacts = keeper.store(self._notes.append)
         for note in self._notes:
             self._log.say(note)
-        state, reason = self._outcome.state, self._outcome.reason
+        if self._outcome.cause in ("preempted", "lost"):
+            self._log.say(f"Attempt {self._assignment.attempt} ended: {self._outcome.reason}.")
         exit_code = self._outcome.exit_code if self._exit_code is None else self._exit_code
-        outcome = Outcome(state=state, reason=reason, exit_code=exit_code)
-        return Report(outcome=outcome, artifacts=artifacts, notes=self._notes)
+        return Report(
+            outcome=dataclasses.replace(self._outcome, exit_code=exit_code),
+            artifacts=artifacts,
+            resumable=resumable,
+            seconds=self.commands.seconds,
+            notes=self._notes,
+        )
+
+    def preempt(self, how: str, seconds_left: float = math.inf) -> None:
+        # The rest of the notice is for storing the working folder.
+        self.commands.stop(
+            State.FAILED, f"preempted {how}", "preempted", within=seconds_left * _GRACE_SHARE
+        )
+
+    def _obey(self, orders: Orders | None) -> None:
+        """None says that the Placement is over, so that nothing more of it will be taken."""
+        if orders is None or orders.stop:
+            self.commands.stop(
+                State.CANCELLED, "stopped on request", within=math.inf if orders else 0
+            )
+        elif orders.preempt:
+            self.preempt("by `grid preempt`")
+
+    def _listening(self) -> contextlib.AbstractContextManager[None]:
+        if not (cloud := self._launch.cloud):
+            return contextlib.nullcontext()
+        from gridrun.agent.spot import watch_for_reclaim
+
+        def on_notice(words: str, seconds_left: float) -> None:
+            self.preempt(f"({words})", seconds_left)
+
+        address = self._launch.metadata_address
+        return beside(lambda over: watch_for_reclaim(cloud, address, over, on_notice))
 
     def _set_up(self) -> tuple[Workspace, list[str], dict[str, str]]:
         bench, link, briefing = self._bench, self._link, self._briefing
         is_new = bench.prepared is None
         shell = BuildCommands(self.commands, bench, link.build_log)
-        prepared = bench.prepare(self._launch.run, briefing, link.depot, shell)
+        prepared = bench.prepare(
+            f"{self._launch.run}.{self._assignment.round}", briefing, link.depot, shell
+        )
         if self._spec.builds and is_new:
             bench.build_output = link.build_log.tail()
             link.built(Built(packages=prepared.packages))
@@ -76,23 +120,10 @@ class Attempt:
         bench.bring_data(briefing, link.depot, self._log.say, self.commands.check_not_stopped)
         workspace = bench.clean_workspace(briefing, link.depot, prepared)
         self._notes += bench.notices
-        env = prepared.variables_for(workspace.root, briefing.variables)
-        env |= {
-            key: value
-            for key, value in self._spec.env.items()
-            if key in self._spec.environment.variables and value is not None
-        }
-        env = experiment_variables(env, briefing, self._assignment, self._launch.placement)
-        if scratch := self._spec.scratch_path:
-            env["GRID_SCRATCH"] = os.path.normpath(workspace.start / bench.relocated(scratch))
-        if bench.datastores_folder:
-            env["GRID_DATASTORES"] = bench.datastores_folder
-        paths = {
-            spelling: os.path.normpath(workspace.start / one.path)
-            for one in self._spec.datastores
-            for spelling in one.spellings
-        }
-        args = [bench.relocated(with_paths(arg, paths)) for arg in self._assignment.args]
+        base = prepared.variables_for(workspace.root, briefing.variables)
+        assignment, placement = self._assignment, self._launch.placement
+        env = script_variables(base, briefing, assignment, placement, bench, workspace)
+        args = script_args(self._spec, assignment, bench, workspace)
         return workspace, command_line(self._spec.script, args, prepared.python), env
 
     def _work(self, workspace: Workspace, argv: list[str], env: dict[str, str]) -> None:
@@ -108,7 +139,7 @@ class Attempt:
                 raise
             self._exit_code = ended.code
             if ended.status:
-                raise Ended(State.FAILED, self._explain(ended, since, workspace))
+                raise Ended(State.FAILED, self._explain(ended, since, workspace), cause="script")
         for action in actions.experiment_end:
             with self._recorded():
                 self._act("on_experiment_end", action, workspace, env)
@@ -123,7 +154,9 @@ class Attempt:
         ended = self._command(["bash", "-e", "-c", action], workspace, env, is_farewell=is_farewell)
         if ended.status:
             why = self._explain(ended, since, workspace)
-            raise Ended(State.FAILED, f"the {hook} action `{action[:200]}` failed: {why}")
+            raise Ended(
+                State.FAILED, f"the {hook} action `{action[:200]}` failed: {why}", cause="script"
+            )
 
     def _command(
         self,
@@ -159,45 +192,6 @@ class Attempt:
             advice = "The disk of GRID_HOME is full, so the log may lack its end."
         return f"{reason.rstrip('.')}. {advice}" if advice else reason
 
-    def _store(self, workspace: Workspace, stored: Artifacts) -> str | None:
-        try:
-            changes = workspace.changes(at_rest=True)
-            self._keep_files_above(workspace, changes)
-            snapshot = stored.store(changes, at_rest=True)
-        except (GridError, OSError) as error:
-            kept = self._keep_whole(workspace)
-            raise Ended(State.FAILED, f"its artifacts were not stored: {error} {kept}") from error
-        if stored.problems:
-            self._notes.append(
-                f"Not stored: {_some(stored.problems)}. {self._keep_whole(workspace)}"
-            )
-        else:
-            self._bench.last_changes = changes
-        return snapshot
-
-    def _keep_files_above(self, workspace: Workspace, changes: Changes) -> None:
-        if not changes.above:
-            return
-        kept = self._bench.kept / self._assignment.experiment_name
-        for path in changes.above:
-            source = os.path.normpath(workspace.root / path)
-            parts = path.split("/")
-            up = parts.count("..")
-            target = kept.joinpath(f"{up}-up" if up > 1 else "", *parts[up:])
-            target.parent.mkdir(parents=True, exist_ok=True)
-            os.replace(source, target)
-        seen = [os.path.relpath(workspace.root / path, workspace.start) for path in changes.above]
-        self._notes.append(
-            f"{count(len(seen), 'file')} written outside the working folder, and so not stored as "
-            f"artifacts: {_some(seen)}. Kept in {kept} until the Run is deleted; to share such a "
-            "folder, use --mount."
-        )
-
-    def _keep_whole(self, workspace: Workspace) -> str:
-        kept = self._bench.kept / f"unstored-{self._launch.placement}"
-        workspace.top.rename(kept)
-        return f"The working folder is kept in {kept / workspace.root.relative_to(workspace.top)}."
-
     @contextlib.contextmanager
     def _recorded(self) -> Iterator[None]:
         """The first thing that goes wrong in such a block is the outcome; later ones are notes."""
@@ -212,8 +206,3 @@ class Attempt:
                 self._outcome = outcome
             elif outcome.reason != self._outcome.reason:
                 self._notes.append(f"Also, {outcome.reason}")
-
-
-def _some(paths: Sequence[str]) -> str:
-    rest = f" and {len(paths) - _NAMED_FILES:,} more" if len(paths) > _NAMED_FILES else ""
-    return ", ".join(sorted(paths)[:_NAMED_FILES]) + rest

@@ -39,9 +39,9 @@ class Reconciler:
             unfinished = conn.execute(_UNFINISHED).all()
         self.has_work = bool(unfinished)
         self._contenders = {run.id: self._contender(run) for run in unfinished if run.queued}
-        heard = self._site.last_heard
-        for placement in set(heard) - {row.id for row in live}:
-            del heard[placement]
+        for times in (self._site.last_heard, self._site.running_since):
+            for placement in set(times) - {row.id for row in live}:
+                del times[placement]
         for cluster, backend in self._site.backends.items():
             placed = self._observe(backend, [row for row in live if row.cluster == cluster])
             waiting = [run for run in unfinished if run.queued and run.cluster == cluster]
@@ -71,7 +71,8 @@ class Reconciler:
                 placements.end_without_report(self._site, row.id, reason)
                 continue
             going_on.append(row)
-            if row.stop_asked_at is not None and self._is_silent(row):
+            is_asked = row.stop_asked_at is not None or row.reclaim is not None
+            if row.reclaim == "sudden" or (is_asked and self._is_silent(row)):
                 backend.kill(row.id)
         for placement in observed.keys() - {row.id for row in going_on}:
             backend.release(placement)

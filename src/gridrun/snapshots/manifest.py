@@ -55,6 +55,10 @@ class ManifestBuilder:
                 )
                 self._db.executemany(insert, held)
 
+    def note(self, key: str, value: str) -> None:
+        with self._writing():
+            self._db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
+
     def packs(self) -> set[int]:
         return _packs(lambda query, place: self._db.execute(query, (place,)))
 

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import os
 import shutil
+import threading
 import time
 from collections.abc import Sequence
 
@@ -16,21 +17,28 @@ from gridrun.backends.local import capacity
 from gridrun.backends.local.gpus import read_gpus
 from gridrun.backends.local.machine import usable_cpus, usable_memory
 from gridrun.backends.local.slots import Slot
+from gridrun.spec.errors import InvalidInput
 from gridrun.spec.host import remove_tree
 from gridrun.spec.protocol import Launch
 from gridrun.spec.run import Allocation, Needs
-from gridrun.spec.strays import kill_strays
 from gridrun.spec.units import count, format_size
 
 _IDLE_SECONDS = 0.5
+_DYING_SECONDS = 0.1  # no event tells when the last process of a dead agent is gone
 
 
 class LocalBackend(Backend):
     def __init__(self, context: BackendContext) -> None:
         self._on_change = context.on_change
+        self._reminder: threading.Timer | None = None
         self._root = context.home.folder("local")
         self._cache = context.home.folder("cache")
         self._machine = capacity.Machine(cpus=usable_cpus(), memory=usable_memory())
+        # Only its user can say that this machine is a spot instance. Nothing is probed to find out.
+        self._cloud = os.environ.get("GRID_LOCAL_CLOUD") or None
+        self._metadata = os.environ.get("GRID_METADATA_URL") or None
+        if self._cloud not in (None, "aws", "gcp"):
+            raise InvalidInput(f"GRID_LOCAL_CLOUD is {self._cloud!r}. Set it to aws or gcp.")
         (self._root / "slots").mkdir(exist_ok=True)
         self._slots = [Slot.adopt(folder) for folder in (self._root / "slots").iterdir()]
 
@@ -66,17 +74,22 @@ class LocalBackend(Backend):
                 on_exit=self._on_change,
             )
             self._slots.append(slot)
-        slot.send(launch)
+        slot.send(dataclasses.replace(launch, cloud=self._cloud, metadata_address=self._metadata))
 
     def observe(self) -> dict[str, Observation]:
-        observed = {}
+        observed, is_dying = {}, False
         for slot in list(self._slots):
             if slot.placement is None:
                 self._retire_if_idle(slot)
-            elif slot.is_alive or kill_strays(slot.placement):
+            elif slot.is_alive:
                 observed[slot.placement] = Observation(Phase.RUNNING)
-            else:
+            elif slot.clear_out():
                 observed[slot.placement] = Observation(Phase.ENDED, self._salvage(slot))
+            else:
+                observed[slot.placement], is_dying = Observation(Phase.RUNNING), True
+        if is_dying and not (self._reminder and self._reminder.is_alive()):
+            self._reminder = threading.Timer(_DYING_SECONDS, self._on_change)
+            self._reminder.start()
         return observed
 
     def kill(self, placement: str) -> None:
