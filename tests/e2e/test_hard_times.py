@@ -59,3 +59,23 @@ def test_a_server_whose_python_is_gone_makes_way(own_grid, tmp_path):
     assert own_grid.json("server", "status")["running"]
     (tmp_path / "venv").unlink()
     eventually(lambda: not own_grid.json("server", "status")["running"], "the server's exit")
+
+
+def test_a_damaged_sync_is_passed_over_for_the_one_before(own_grid):
+    own_grid.write(
+        "train.py",
+        """
+        import os, pathlib, sys
+        state, attempt = pathlib.Path("state"), os.environ["GRID_ATTEMPT"]
+        print("found", state.exists() and state.read_text()[0])
+        state.write_text(attempt * 100_000)
+        sys.exit(attempt in "12")
+        """,
+    )
+    name = own_grid.run("--auto_resume", "--retries", "1", "train.py")["name"]
+    (newest,) = (p for p in own_grid.home.glob("store/*/packs/*") if p.read_bytes()[:1] == b"2")
+    newest.unlink()
+    own_grid("retry", name, "--wait")
+    timeline = own_grid.json("status", f"{name}-exp0")["timeline"]
+    assert [one["outcome"] for one in timeline] == ["failed", "failed", "lost", "succeeded"]
+    assert own_grid.logs(name).endswith("found 1\n")

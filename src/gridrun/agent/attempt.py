@@ -18,7 +18,7 @@ from gridrun.agent.reporting import ServerLink
 from gridrun.agent.supervised import Exit
 from gridrun.agent.syncing import Syncer, sync_interval
 from gridrun.agent.workspace import Workspace
-from gridrun.spec.errors import GridError, Superseded
+from gridrun.spec.errors import Damaged, GridError, Superseded
 from gridrun.spec.protocol import Assignment, Briefing, Built, Launch, Orders, Outcome, Report
 from gridrun.spec.states import State
 from gridrun.spec.units import MIB
@@ -49,7 +49,7 @@ class Attempt:
         self._notes: list[str] = []
 
     def run(self) -> Report:
-        artifacts, resumable = None, True
+        artifacts, resumable, damaged_sync = None, True, None
         reporting = self._link.reporting(self._assignment.heartbeat_seconds, self._obey)
         with reporting, self._listening(), self._recorded():
             workspace, argv, env = self._set_up()
@@ -59,7 +59,11 @@ class Attempt:
             keeper = Keeper(
                 workspace, stored, self._bench, self._assignment, self._launch.placement
             )
-            keeper.bring_back(self._log.say, self.commands.check_not_stopped)
+            try:
+                keeper.bring_back(self._log.say, self.commands.check_not_stopped)
+            except Damaged as error:
+                damaged_sync = self._assignment.resume_from
+                raise Ended(State.FAILED, str(error), cause="lost") from error
             interval = sync_interval(self._briefing.variables)
             syncer = self.commands.syncer = Syncer(workspace, stored, interval, self._link.add_sync)
             with beside(syncer.run):
@@ -75,6 +79,7 @@ class Attempt:
             outcome=dataclasses.replace(self._outcome, exit_code=exit_code),
             artifacts=artifacts,
             resumable=resumable,
+            damaged_sync=damaged_sync,
             seconds=self.commands.seconds,
             notes=self._notes,
         )

@@ -39,7 +39,8 @@ class Keeper:
         try:
             files, unfinished = self._artifacts.restore(assignment.resume_from, tick)
         except (GridError, OSError) as error:
-            raise GridError(f"the files of Attempt {earlier} were not restored: {error}") from error
+            kind = Damaged if isinstance(error, Damaged) else GridError
+            raise kind(f"the files of Attempt {earlier} were not restored: {error}") from error
         left = f" Left out, as they were being written: {_some(unfinished)}." if unfinished else ""
         stored = f"{count(files, 'file')} that Attempt {earlier} stored"
         say(f"Attempt {attempt} goes on from {stored}.{left}")

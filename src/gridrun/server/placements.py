@@ -22,7 +22,7 @@ from gridrun.server.db.tables import (
 )
 from gridrun.server.installation import Installation
 from gridrun.server.logs import part_id
-from gridrun.server.syncs import add_sync, drop_old_syncs, resume_point
+from gridrun.server.syncs import add_sync, drop_old_syncs, pass_over, resume_point
 from gridrun.server.transitions import move
 from gridrun.spec.errors import InvalidInput, Refused, Superseded, Unauthorized
 from gridrun.spec.names import experiment_name, new_id
@@ -221,6 +221,8 @@ def finish(site: Installation, token: str, report: Report) -> None:
         for tail in report.logs:
             part = part_id(node.id, node.node, tail.stream)
             site.logs.append(node.run_id, part, tail.offset, base64.b64decode(tail.base64))
+        if report.damaged_sync is not None:
+            pass_over(conn, node.workload_id, report.damaged_sync)
         if report.artifacts is not None:
             add_sync(conn, node, report.artifacts, resumable=report.resumable)
         if drop_old_syncs(conn, node, succeeded=report.outcome.state == State.SUCCEEDED):

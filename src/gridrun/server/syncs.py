@@ -43,6 +43,13 @@ def drop_old_syncs(conn: sa.Connection, node: Row, *, succeeded: bool = False) -
     return bool(dropped)
 
 
+def pass_over(conn: sa.Connection, workload: str, snapshot: str) -> None:
+    """Have the next Attempt go on from the sync before this one."""
+    its_own = sa.select(placements.c.id).where(placements.c.workload_id == workload)
+    this = (syncs.c.snapshot_id == snapshot, syncs.c.placement_id.in_(its_own))
+    conn.execute(syncs.update().where(*this).values(resumable=False))
+
+
 def resume_point(conn: sa.Connection, workload: str) -> Row | None:
     """The newest sync in which no file can have been cut off."""
     query = sa.select(syncs.c.snapshot_id, placements.c.attempt).select_from(syncs.join(placements))

@@ -97,6 +97,7 @@ class Report:
     outcome: Outcome
     artifacts: str | None = None  # a snapshot that is stored and is no sync yet
     resumable: bool = True  # false if a kill may have cut off a file of it
+    damaged_sync: str | None = None  # the one that it could not go on from
     seconds: float = 0
     notes: list[str] = field(default_factory=list)
     logs: list[LogTail] = field(default_factory=list)
