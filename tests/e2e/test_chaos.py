@@ -1,0 +1,9 @@
+"""A short storm. benchmarks/chaos.py raises a long one, and docs/chaos.md says what is checked."""
+
+from tests.support.chaos import Plan, run_chaos
+
+
+def test_a_sweep_ends_right_whatever_is_killed(tmp_path):
+    result = run_chaos(tmp_path, Plan(seed=1, kills=25))
+    assert result.faults == []
+    assert result.kills and result.figures["Attempts lost"]
