@@ -12,7 +12,7 @@ from gridrun.client.api import Client
 from gridrun.client.http import Http
 from gridrun.snapshots.entries import Kind
 from gridrun.snapshots.reader import Snapshot
-from gridrun.spec.errors import NotFound, Unauthorized, Unreachable
+from gridrun.spec.errors import Damaged, NotFound, Unauthorized, Unreachable
 from gridrun.spec.home import Home
 from tests.support.chaos_trainer import step_of
 from tests.support.grid import FINAL
@@ -64,8 +64,8 @@ class Witness:
         def watch():
             try:
                 while not (self.has_ended or over.wait(0.4)):
-                    # A periodic sync may be replaced between its listing and its reading.
-                    with contextlib.suppress(Unreachable, Unauthorized, NotFound):
+                    # A periodic sync may be collected as it is read. The end reads all that stay.
+                    with contextlib.suppress(Unreachable, Unauthorized, NotFound, Damaged):
                         self._look()
             finally:
                 self.has_ended = True
