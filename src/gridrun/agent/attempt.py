@@ -15,11 +15,20 @@ from gridrun.agent.commands import BuildCommands, Commands, Ended
 from gridrun.agent.invocation import script_args, script_variables
 from gridrun.agent.keeping import Keeper
 from gridrun.agent.reporting import ServerLink
-from gridrun.agent.supervised import Exit
+from gridrun.agent.supervised import Exit, SupervisorLost
 from gridrun.agent.syncing import Syncer, sync_interval
 from gridrun.agent.workspace import Workspace
 from gridrun.spec.errors import Damaged, GridError, Superseded
-from gridrun.spec.protocol import Assignment, Briefing, Built, Launch, Orders, Outcome, Report
+from gridrun.spec.protocol import (
+    Assignment,
+    Briefing,
+    Built,
+    Cause,
+    Launch,
+    Orders,
+    Outcome,
+    Report,
+)
 from gridrun.spec.states import State
 from gridrun.spec.units import MIB
 
@@ -66,6 +75,7 @@ class Attempt:
                 raise Ended(State.FAILED, str(error), cause="lost") from error
             interval = sync_interval(self._briefing.variables)
             syncer = self.commands.syncer = Syncer(workspace, stored, interval, self._link.add_sync)
+            syncer.is_in_doubt = self.commands.is_in_doubt
             with beside(syncer.run):
                 self._work(workspace, argv, env)
             resumable = syncer.finish()
@@ -205,7 +215,8 @@ class Attempt:
         except Superseded:
             raise
         except (Ended, GridError, OSError) as error:
-            failed = Outcome(state=State.FAILED, reason=str(error))
+            cause: Cause | None = "lost" if isinstance(error, SupervisorLost) else None
+            failed = Outcome(state=State.FAILED, reason=str(error), cause=cause)
             outcome = error.outcome if isinstance(error, Ended) else failed
             if self._outcome.state == State.SUCCEEDED:
                 self._outcome = outcome

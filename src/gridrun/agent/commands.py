@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gridrun.agent.bench import Bench
 from gridrun.agent.command import needs_terminal
 from gridrun.agent.open_files import at_risk
-from gridrun.agent.process_tree import deaf_and_hearing, will_hear
+from gridrun.agent.process_tree import deaf_and_hearing, is_ending, will_hear
 from gridrun.agent.reporting import Spool
 from gridrun.agent.supervised import Exit, Job, SupervisorLost
 from gridrun.agent.syncing import Syncer
@@ -71,6 +71,11 @@ class Commands:
             self._stop = _Stop(
                 state, reason, cause, min(within, self._spec.grace), time.monotonic()
             )
+
+    def is_in_doubt(self) -> bool:
+        """Whether a command is ending, and it is not yet known if it was killed."""
+        main = self._bench.supervisor.main
+        return main is not None and is_ending(main)
 
     def check_not_stopped(self) -> None:
         if stop := self._stop:
@@ -138,6 +143,7 @@ class Commands:
             by_signal and not (obeyed and ended.code == 128 + signal.SIGTERM)
         ):
             self._note_kill()
+        self._bench.supervisor.main = None
         # At a shutdown the script gets SIGTERM too, and may exit 0 before ours is sent.
         if not is_after_stop and self._stop and self._stop.cause == "preempted":
             obeyed = self._stop

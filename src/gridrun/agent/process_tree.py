@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
+_PF_EXITING = 0x4
 _ORPHANS_COME_HERE = sys.platform == "linux"
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish"})
 
@@ -21,6 +22,15 @@ def adopt_orphans() -> None:
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def is_ending(pid: int) -> bool:
+    """Linux marks a process as exiting before it closes its files. Elsewhere, False."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            return bool(int(stat.read().rpartition(b")")[2].split()[6]) & _PF_EXITING)
+    except (OSError, IndexError):
+        return sys.platform == "linux"
 
 
 def any_got_away(placement: str) -> bool:

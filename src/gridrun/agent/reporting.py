@@ -62,6 +62,7 @@ class Spool:
 class ServerLink:
     def __init__(self, address: str, folder: Path) -> None:
         self.build_log, self.run_log = Spool(folder, "build"), Spool(folder, "run")
+        self.is_leaving = False  # asks a server that is shutting down to stay for its report
         self._folder = folder
         self._trouble = threading.local()  # of the request that each thread is retrying
         self._http = Http(address, "", self._recover)
@@ -93,7 +94,8 @@ class ServerLink:
                 try:
                     if time.monotonic() - beat_at >= heartbeat:
                         beat_at = time.monotonic()
-                        answer = self._http.call("POST", f"{_AGENT}/heartbeat", retry=False)
+                        path = route(_AGENT + "/heartbeat", leaving=self.is_leaving)
+                        answer = self._http.call("POST", path, retry=False)
                         obey(decode(answer, Orders))
                     behind = self._send(self.build_log) or self._send(self.run_log)
                 except GridError as error:

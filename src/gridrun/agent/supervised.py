@@ -58,6 +58,7 @@ class Supervised:
         # If it is killed, its tree comes here, even a process that cleared its environment.
         process_tree.adopt_orphans()
         self.pid = self._process.pid
+        self.main: int | None = None  # the process of the last command
         self._placement = ""
         self._has_leftovers = False
 
@@ -130,6 +131,9 @@ class Supervised:
             while not received.endswith(b"\n"):
                 if select.select([self._socket], [], [], _WATCH_SECONDS)[0]:
                     received += self._receive(on_descriptor)
+                    if received.startswith(b'{"started"') and b"\n" in received:
+                        line, received = received.split(b"\n", 1)
+                        self.main = json.loads(line)["started"]
                 elif (grace := watch()) is not None and grace != ordered_grace:
                     ordered_grace = grace
                     self._socket.sendall(encode({"stop": grace}) + b"\n")

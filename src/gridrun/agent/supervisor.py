@@ -90,6 +90,7 @@ class Supervisor:
             with output.writing_end() as descriptor:
                 self._main = _spawn(job["argv"], job["env"], descriptor)
             self._answer = {}
+            self._send({"started": self._main})
         except OSError as error:
             self._send({"errno": error.errno, "file": error.filename})
 

@@ -41,6 +41,7 @@ class Syncer:
         announce: Callable[[str, bool], None],
     ) -> None:
         self.may_be_cut = threading.Event()  # to set once the script was, or is about to be, killed
+        self.is_in_doubt: Callable[[], bool] = lambda: False
         self._workspace = workspace
         self._artifacts = artifacts
         self._interval = interval
@@ -95,6 +96,9 @@ class Syncer:
             if snapshot := self._artifacts.store(changes, at_rest=False):
                 if over is not None:
                     over.wait(_DEATH_SECONDS)
+                    if self.is_in_doubt():
+                        self._artifacts.is_owed = True
+                        return
                 self._announce(snapshot, not self.may_be_cut.is_set())
         except (GridError, OSError):
             self._artifacts.is_owed = True

@@ -55,4 +55,6 @@ class Worker:
         if self._attempt is None or self._told_to_leave:
             raise SystemExit("The agent was sent SIGTERM.")
         self._told_to_leave = True
+        if self._link is not None:
+            self._link.is_leaving = True
         self._attempt.preempt("(its agent was sent SIGTERM, as at a shutdown)")

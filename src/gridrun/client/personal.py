@@ -167,7 +167,7 @@ def _server_variables(home: Home) -> dict[str, str]:
 
 def _stop(home: Home, card: ServerCard) -> None:
     # The lock is held, so the process that wrote the card is alive and the id is still its own.
-    for signal_number in (signal.SIGTERM, signal.SIGKILL):
+    for signal_number in (signal.SIGINT, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError):
             os.kill(card.pid, signal_number)
         deadline = time.monotonic() + _STOP_SECONDS

@@ -51,8 +51,8 @@ class Collector:
 
     def _collect_snapshots(self) -> bool:
         due = sa.select(snapshots).where(snapshots.c.expires_at <= self._clock())
-        in_use = self._being_read()
         with self._db.write(durable=True) as conn:
+            in_use = self._being_read()
             with conn.execute(due) as found:
                 unused = (row for row in found if row.state == "doomed" or row.id not in in_use)
                 rows = list(itertools.islice(unused, _BATCH))

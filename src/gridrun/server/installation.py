@@ -47,6 +47,7 @@ class Installation:
         self.collect_soon = threading.Event()
         self.follow_soon = threading.Event()
         self.on_run_finished: Callable[[str], None] = lambda run: None
+        self.leaving_heard = 0.0  # from an agent that was sent SIGTERM, on the monotonic clock
         self.last_heard: dict[str, float] = {}  # by Placement, on the monotonic clock
         self.running_since: dict[str, float] = {}  # likewise, unless under an earlier server
 

@@ -10,7 +10,9 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
+from types import FrameType
 
 import uvicorn
 import uvloop
@@ -33,6 +35,9 @@ _log = logging.getLogger(__name__)
 # Events wake these loops. These timers catch what sends none: a freed GPU, an expired lease.
 _RECONCILE_SECONDS = 1.0
 _COLLECT_SECONDS = 60.0
+
+# After SIGTERM, it stays this long past the last heartbeat of an agent that is leaving too.
+_LEAVING_SECONDS = 2.0
 
 
 def serve(home: Home) -> None:
@@ -62,6 +67,15 @@ def serve(home: Home) -> None:
         )
         server = uvicorn.Server(config)
 
+        def on_signal(number: int, frame: FrameType | None) -> None:
+            """At a shutdown the agents get SIGTERM too, and need a server for what scripts save."""
+            if number == signal.SIGTERM and reconciler.has_work and reconciler.may_start:
+                reconciler.may_start, site.leaving_heard = False, time.monotonic()
+            else:
+                activity.closing = True
+
+        server.handle_exit = on_signal  # type: ignore[method-assign, assignment]
+
         def tidy() -> None:
             site.collector.collect()
             site.db.reserve.refill()
@@ -74,6 +88,8 @@ def serve(home: Home) -> None:
                 # A lock file without links means that GRID_HOME was deleted.
                 is_installed = os.path.exists(sys.executable) and os.path.exists(__file__)
                 is_useless = not (is_installed and os.fstat(lock).st_nlink)
+                is_drained = time.monotonic() - site.leaving_heard > _LEAVING_SECONDS
+                is_useless |= is_drained and not reconciler.may_start
                 if is_useless or activity.idle_seconds() > idle_limit:
                     activity.closing = True
             activity.announce_finish()
@@ -96,14 +112,14 @@ def serve(home: Home) -> None:
                 await server.serve(sockets)
                 watcher.cancel()
 
+        for number in (signal.SIGINT, signal.SIGTERM):  # also before and after uvicorn has them
+            signal.signal(number, on_signal)
         sockets = [_private_socket(home), socket.create_server(("127.0.0.1", 0), backlog=1024)]
         url = f"http://127.0.0.1:{sockets[1].getsockname()[1]}"
         card = ServerCard(pid=os.getpid(), url=url, key=key, version=VERSION, store=site.store_url)
         write_private(home.server_card, encode(card))
         _log.info("gridrun %s listens at %s", VERSION, url)
         gc.freeze()
-        # uvicorn sends itself again the signal that stopped it, which must not cut the exit short.
-        signal.signal(signal.SIGTERM, lambda *_: setattr(activity, "closing", True))
         try:
             uvloop.run(run())
         finally:

@@ -179,9 +179,11 @@ def claim(site: Installation, token: str, asked: Claim) -> Assignment:
     )
 
 
-def heartbeat(site: Installation, token: str) -> Orders:
+def heartbeat(site: Installation, token: str, *, leaving: bool = False) -> Orders:
     with site.db.read() as conn:
         node = authenticate(site, conn, token)
+    if leaving:
+        site.leaving_heard = time.monotonic()
     return Orders(stop=node.stop_asked_at is not None, preempt=node.reclaim == "announced")
 
 

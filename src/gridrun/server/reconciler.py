@@ -29,6 +29,7 @@ _SET_RUN = runs.update().where(runs.c.id == sa.bindparam("run"))
 class Reconciler:
     def __init__(self, site: Installation) -> None:
         self.has_work = True
+        self.may_start = True
         self._site = site
         self._contenders: dict[str, Contender] = {}
 
@@ -84,7 +85,7 @@ class Reconciler:
         return now - self._site.last_heard.setdefault(row.id, now) > patience
 
     def _start(self, cluster: str, backend: Backend, waiting: list[Row], placed: list[Row]) -> None:
-        if not waiting:
+        if not (waiting and self.may_start):
             return
         held = [_allocation(row.allocation) for row in placed]
         queued = {run.id: run.queued for run in waiting}

@@ -29,8 +29,8 @@ async def report(request: Request) -> Response:
 
 
 @router.post("/heartbeat")
-async def heartbeat(request: Request) -> Response:
-    return await as_json(placements.heartbeat, site_of(request), token_of(request))
+async def heartbeat(request: Request, leaving: bool = False) -> Response:
+    return await as_json(placements.heartbeat, site_of(request), token_of(request), leaving=leaving)
 
 
 @router.put("/logs/{stream}")
