@@ -4,6 +4,8 @@ import time
 
 import psutil
 
+from tests.support.attempts import says
+from tests.support.fake_metadata import FakeMetadata
 from tests.support.grid import eventually
 
 
@@ -74,3 +76,66 @@ def test_at_a_shutdown_the_server_stays_for_what_scripts_save(own_grid):
     own_grid("wait", run)
     timeline = own_grid.json("status", f"{run}-exp0")["timeline"]
     assert [one["outcome"] for one in timeline] == ["preempted", "succeeded"]
+
+
+def test_a_save_counts_under_tee_and_under_a_launcher_without_a_handler(grid):
+    grid.write(
+        "train.py",
+        """
+        import os, pathlib, signal, time
+        if os.environ["GRID_ATTEMPT"] != "1":
+            raise SystemExit(not pathlib.Path("ckpt").exists())
+        def save(*_):
+            time.sleep(0.3)
+            print("saving")
+            pathlib.Path("ckpt").write_text("saved")
+            os._exit(0)
+        signal.signal(signal.SIGTERM, save)
+        print("ready")
+        time.sleep(200)
+        """,
+    )
+    grid.write("piped.sh", "set -o pipefail; python train.py 2>&1 | tee train.log")
+    grid.write("launch.py", "import subprocess; subprocess.run(['python', 'train.py'], check=True)")
+    for run in [grid.start("--auto_resume", script) for script in ("piped.sh", "launch.py")]:
+        says(grid, run)
+        grid("preempt", run)
+        assert grid.json("wait", run)["experiments"][0]["attempts"] == 2
+
+
+def test_a_handler_that_exits_in_the_middle_of_a_save_leaves_the_whole_copy(grid):
+    grid.write(
+        "train.py",
+        """
+        import os, pathlib, signal, sys, time
+        if os.environ["GRID_ATTEMPT"] != "1":
+            raise SystemExit(len(pathlib.Path("ckpt").read_bytes()) != 1000)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        pathlib.Path("ckpt").write_bytes(bytes(1000))
+        while not os.path.exists(os.environ["GO"]):
+            time.sleep(0.02)
+        with open("ckpt", "wb", buffering=0) as file:
+            file.write(bytes(10))
+            print("ready")
+            time.sleep(200)
+        """,
+    )
+    env = {"GRID_SYNC_INTERVAL": "0.2s", "GO": str(grid.project / "go")}
+    run = grid.start("--auto_resume", "train.py", env=env)
+    eventually(lambda: [f for f in grid.json("artifacts", run, "--list") if f["bytes"] == 1000])
+    grid.write("go")
+    says(grid, run)
+    grid("preempt", run)
+    assert grid.json("wait", run)["experiments"][0]["attempts"] == 2
+
+
+def test_nothing_starts_on_a_machine_that_has_had_its_notice(own_grid):
+    own_grid.write("train.sh", "true")
+    with FakeMetadata() as fake:
+        own_grid.env |= {"GRID_LOCAL_CLOUD": "gcp", "GRID_METADATA_URL": f"http://{fake.address}"}
+        fake.reclaim()
+        run = own_grid.start("train.sh", "range(4)")
+        eventually(lambda: "will reclaim" in own_grid.json("status", f"{run}-exp0")["reason"])
+        assert own_grid.states(run) == ["pending", "pending", "queued", "queued"]
+        fake.withdraw()
+        assert [one["attempts"] for one in own_grid.json("wait", run)["experiments"]] == [1] * 4

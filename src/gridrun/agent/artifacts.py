@@ -22,6 +22,8 @@ from gridrun.snapshots.writer import FileChanged, SnapshotWriter
 _SETTLED_NS = 50_000_000
 # The manifest's list of files that it holds only the start of. No Attempt goes on from those.
 _UNFINISHED = "unfinished"
+# A compressed checkpoint may come out a little smaller than the last.
+_WHOLE_SHARE = 0.95
 
 
 class Artifacts:
@@ -29,6 +31,7 @@ class Artifacts:
         self.problems: list[str] = []  # what the last sync had to leave out
         self.is_owed = False  # a new snapshot, even if nothing has changed
         self.cut_off: dict[str, int] = {}  # as OpenFiles takes it
+        self.in_doubt: set[str] = set()  # being written when a handler was sent SIGTERM
         self._workspace = workspace
         self._depot = depot
         self._code = code
@@ -97,7 +100,10 @@ class Artifacts:
                     stored[path] = now[path]
                     continue
                 is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
-                is_whole = self._add(writer, path, status, open_files)
+                # A handler that exits in the middle of a save closes a file that has shrunk.
+                is_short = before is not None and status.st_size < _WHOLE_SHARE * before.size
+                is_cut = is_short and path in self.in_doubt and not at_rest
+                is_whole = not is_cut and self._add(writer, path, status, open_files)
                 self._large.note(path, status, is_whole=is_whole)
                 if is_whole:
                     stored[path] = now[path] if is_settled else None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gridrun.agent.bench import Bench
 from gridrun.agent.command import needs_terminal
 from gridrun.agent.open_files import at_risk
-from gridrun.agent.process_tree import deaf_and_hearing, is_ending, will_hear
+from gridrun.agent.process_tree import deaf_and_hearing, is_ending
 from gridrun.agent.reporting import Spool
 from gridrun.agent.supervised import Exit, Job, SupervisorLost
 from gridrun.agent.syncing import Syncer
@@ -164,10 +164,10 @@ class Commands:
         wanted = stop.state != State.CANCELLED and time.monotonic() < stop.at + patience
         if wanted and not self.syncer.hurry():
             return False
-        supervisor = self._bench.supervisor.pid
-        if stop.grace and will_hear(supervisor):
+        deaf, hearing = deaf_and_hearing(self._bench.supervisor.pid)
+        if stop.grace and hearing:
             # What hears may be a mere launcher, such as torchrun, or a daemon beside the script.
-            self.syncer.distrust(at_risk(*deaf_and_hearing(supervisor)))
+            self.syncer.distrust(at_risk(deaf, hearing), at_risk(hearing, ()))
         else:
             self._note_kill()
         return True

@@ -1,14 +1,13 @@
 """Which files a script is still writing. Such a file may lie still for long, and look finished."""
 
 import contextlib
-import errno
-import fcntl
 import functools
 import os
 import re
-import signal
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
+
+from gridrun.snapshots.writers import has_writer
 
 if TYPE_CHECKING:
     import psutil
@@ -30,19 +29,8 @@ class OpenFiles:
         """Whether nobody has it open for writing at this instant."""
         if path in self._cut_off and os.fstat(descriptor).st_ctime_ns <= self._cut_off[path]:
             return False
-        if hasattr(fcntl, "F_SETLEASE"):
-            try:
-                # Linux grants a read lease only then. Its breaking must send a harmless signal.
-                fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
-                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            except OSError as error:
-                if error.errno == errno.EAGAIN:
-                    return False
-            else:
-                with contextlib.suppress(OSError):
-                    fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-                return True
-        return path not in self._modes
+        is_open = has_writer(descriptor)
+        return path not in self._modes if is_open is None else not is_open
 
     def is_log(self, path: str) -> bool:
         """Whether it is only ever added to."""

@@ -14,6 +14,9 @@ _PR_SET_CHILD_SUBREAPER = 36
 _PF_EXITING = 0x4
 _ORPHANS_COME_HERE = sys.platform == "linux"
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish"})
+_FILTERS = frozenset(
+    {"tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tr", "cut", "ts", "gzip"}
+)
 
 
 def adopt_orphans() -> None:
@@ -42,6 +45,7 @@ def ask_to_end(placement: str, asked: set[int]) -> None:
 
     A trainer's data-loading workers must live while it saves its checkpoint, so a program's
     children are left to it. A shell passes no signal on, so its children are asked with it.
+    A filter such as `tee` ends with its input, and the trainer that feeds it would die before.
     """
     import psutil
 
@@ -53,23 +57,8 @@ def ask_to_end(placement: str, asked: set[int]) -> None:
                 asked.add(process.pid)
                 if _is_shell(process):
                     leaders += process.children()
-                process.terminate()
-
-
-def will_hear(supervisor: int) -> bool:
-    """Whether SIGTERM would find a handler below, and not just end everything where it stands."""
-    import psutil
-
-    with contextlib.suppress(psutil.Error):
-        leaders = psutil.Process(supervisor).children()
-        while leaders:
-            process = leaders.pop()
-            with contextlib.suppress(psutil.Error, OSError):
-                if _catches_sigterm(process.pid):
-                    return True
-                if _is_shell(process):
-                    leaders += process.children()
-    return False
+                if not _is_filter(process):
+                    process.terminate()
 
 
 def deaf_and_hearing(supervisor: int) -> "tuple[list[psutil.Process], list[psutil.Process]]":
@@ -118,6 +107,14 @@ def _catches_sigterm(pid: int) -> bool:
             line.split()[1] for line in status if line.startswith((b"SigCgt", b"SigIgn", b"SigBlk"))
         ]
     return any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
+
+
+def _is_filter(process: "psutil.Process") -> bool:
+    if process.name() not in _FILTERS:
+        return False
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{process.pid}/fd/0").startswith("pipe:")
+    return sys.platform != "linux"
 
 
 def _is_shell(process: "psutil.Process") -> bool:

@@ -68,6 +68,11 @@ class ServerLink:
         self._http = Http(address, "", self._recover)
         self.depot = HttpDepot(self._http)
 
+    def hold(self, token: str, reason: str) -> None:
+        """Say why this Placement is not claimed yet."""
+        self._http.key = token
+        self._http.json("POST", f"{_AGENT}/hold", reason)
+
     def claim(self, token: str, asked: Claim) -> Assignment:
         """From here on, speak for this Placement."""
         self._http.key = token

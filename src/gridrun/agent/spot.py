@@ -34,19 +34,12 @@ def watch_for_reclaim(
     `cloud` is "aws" or "gcp". `address` is HOST:PORT or http://HOST:PORT, and None means the
     provider's own. A service that fails, hangs or talks nonsense is asked again.
     """
-    if cloud not in _CLOUDS:
-        raise InvalidInput(f"Spot notices of {cloud!r} are unknown. Use aws or gcp.")
-    host = _PROVIDER_ADDRESS if address is None else address.removeprefix("http://").rstrip("/")
-    ask = _CLOUDS[cloud](host).notice
+    ask = notice_asker(cloud, address)
     notices: list[Notice] = []
 
     def poll() -> None:
         while not (over.is_set() or notices):
-            try:
-                notice = ask()
-            except (OSError, ValueError, http.client.HTTPException):
-                notice = None
-            if notice:
+            if notice := ask():
                 notices.append(notice)
             else:
                 over.wait(_POLL_SECONDS)
@@ -57,6 +50,22 @@ def watch_for_reclaim(
         if notices:
             on_notice(*notices[0])
             return
+
+
+def notice_asker(cloud: str, address: str | None) -> Callable[[], Notice | None]:
+    """A function that asks once, and gives the notice that stands, if one is heard of."""
+    if cloud not in _CLOUDS:
+        raise InvalidInput(f"Spot notices of {cloud!r} are unknown. Use aws or gcp.")
+    host = _PROVIDER_ADDRESS if address is None else address.removeprefix("http://").rstrip("/")
+    service = _CLOUDS[cloud](host)
+
+    def ask() -> Notice | None:
+        try:
+            return service.notice()
+        except (OSError, ValueError, http.client.HTTPException):
+            return None
+
+    return ask
 
 
 def aws_notice(answer: bytes, now: float) -> Notice | None:

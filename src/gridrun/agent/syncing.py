@@ -54,10 +54,13 @@ class Syncer:
         self._hurried = True
         return self._caught_up
 
-    def distrust(self, paths: Iterable[str]) -> None:
-        """SIGTERM is about to end the writers of these files, while others may save and exit."""
+    def distrust(self, paths: Iterable[str], doubtful: Iterable[str]) -> None:
+        """SIGTERM is about to end the writers of `paths`. Those of `doubtful` may not be."""
         inside, until = f"{self._workspace.root}/", time.time_ns() + _SIGNAL_NS
         self._artifacts.cut_off |= {path: until for path in paths if path.startswith(inside)}
+        self._artifacts.in_doubt |= {
+            p.removeprefix(inside) for p in doubtful if p.startswith(inside)
+        }
 
     def run(self, over: threading.Event) -> None:
         pause = min(_FIRST_SECONDS, self._interval)
@@ -86,7 +89,7 @@ class Syncer:
 
     def finish(self) -> bool:
         """Once all has ended: whether an Attempt may go on from the folder as it lies."""
-        if self._artifacts.cut_off and not self.may_be_cut.is_set():
+        if (self._artifacts.cut_off or self._artifacts.in_doubt) and not self.may_be_cut.is_set():
             self._sync(self._workspace.changes(at_rest=True), None)
             return False
         return not self.may_be_cut.is_set()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from gridrun.spec.names import new_id
 from gridrun.spec.protocol import Briefing, Claim, Launch
 from gridrun.spec.version import AGENT_PROTOCOL
 from gridrun.spec.wire import decode
+
+_HOLD_SECONDS = 0.5
 
 
 class Worker:
@@ -38,6 +41,14 @@ class Worker:
 
     def _work(self, launch: Launch) -> None:
         link = self._link = self._link or ServerLink(launch.server, self._bench.folder)
+        if launch.cloud:
+            from gridrun.agent.spot import notice_asker
+
+            # Unclaimed, the Experiment has used nothing up, and is placed anew if the machine goes.
+            ask = notice_asker(launch.cloud, launch.metadata_address)
+            while notice := ask():
+                link.hold(launch.token, f"waits for a machine: {notice[0]}")
+                time.sleep(_HOLD_SECONDS)
         asked = Claim(
             protocol=AGENT_PROTOCOL,
             agent=self._id,

@@ -54,7 +54,8 @@ def artifacts(
     client = Client.from_environment()
     sets = find_sets(client, names, attempt)
     if not sets:
-        out.tell(f"No artifacts are stored for {', '.join(names)}.")
+        which = "" if attempt is None else f"an Attempt {attempt} of "
+        out.tell(f"No artifacts are stored for {which}{', '.join(names)}.")
     if bucket_path:
         out.result([{"experiment": one["experiment"], "path": one["location"]} for one in sets])
         out.table(

@@ -131,6 +131,13 @@ def authenticate(site: Installation, conn: sa.Connection, token: str) -> Row:
     return row
 
 
+def hold(site: Installation, token: str, reason: str) -> None:
+    with site.db.write() as conn:
+        node = authenticate(site, conn, token)
+        unclaimed = (workloads.c.id == node.workload_id, workloads.c.state == State.PENDING.value)
+        conn.execute(workloads.update().where(*unclaimed).values(reason=printable(reason[:500])))
+
+
 def claim(site: Installation, token: str, asked: Claim) -> Assignment:
     if asked.protocol != AGENT_PROTOCOL:
         raise Refused(

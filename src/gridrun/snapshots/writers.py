@@ -4,12 +4,11 @@ import contextlib
 import errno
 import fcntl
 import signal
-import sys
 
 
 def has_writer(descriptor: int) -> bool | None:
     """At this instant, a memory map included. None where the system will not say."""
-    if sys.platform != "linux":
+    if not hasattr(fcntl, "F_SETLEASE"):
         return None
     try:
         # A read lease is granted only if there is none. Its breaking must send a harmless signal.

@@ -22,6 +22,12 @@ async def claim(request: Request) -> Response:
     return await _at_once(placements.claim, request, asked)
 
 
+@router.post("/hold")
+async def hold(request: Request) -> Response:
+    reason = decode(await read_body(request), str)
+    return await as_json(placements.hold, site_of(request), token_of(request), reason)
+
+
 @router.post("/report")
 async def report(request: Request) -> Response:
     final = decode(await read_body(request), Report)
