@@ -35,7 +35,8 @@ def main() -> None:
     rig.isolate()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     met = True
-    with tempfile.TemporaryDirectory() as folder:
+    # An agent may still be flushing its cache when the last part ends.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         scratch = Path(folder)
         os.environ["HOME"] = folder
         sources = Sources((options.sources or scratch / "sources").resolve())
