@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from gridrun.agent.namespace import why_no_lazy_mounts, why_unavailable
+from gridrun.agent.namespace import why_no_lazy_mounts
 from gridrun.spec.host import try_lock
 from tests.support.gate import Gate
-from tests.support.grid import Grid, eventually, is_running
+from tests.support.grid import eventually, is_running
 from tests.support.needs import missing
 from tests.support.storage import make_tree, picture
 
@@ -34,30 +34,10 @@ main()
 
 
 @pytest.fixture
-def mounting(grid):
-    if why_not := why_unavailable():
-        missing("mount namespaces", why_not)
-    return grid
-
-
-@pytest.fixture
 def lazy(grid):
     if why_not := why_no_lazy_mounts():
         missing("lazy mounts", why_not)
     return grid
-
-
-@pytest.fixture(scope="module")
-def _linking_home(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("linking")
-    keeper = Grid(folder / "home", folder / "project", GRID_NO_NAMESPACES="1")
-    yield keeper.home
-    keeper.close()
-
-
-@pytest.fixture
-def linking(_linking_home, tmp_path):
-    return Grid(_linking_home, tmp_path / "project", GRID_NO_NAMESPACES="1")
 
 
 def create(grid, name, files, *flags):
@@ -79,10 +59,10 @@ def cached(grid, version):
     return {entry.suffix[1:]: entry / "content" for entry in entries}
 
 
-def test_several_are_attached_read_only_in_every_spelling(mounting):
-    create(mounting, "owls", {"sub/f": b"old "})
-    create(mounting, "owls", {"sub/f": b"new "})
-    create(mounting, "bats", {"f": b"bat "})
+def test_several_are_attached_read_only_in_every_spelling(mounting_grid):
+    create(mounting_grid, "owls", {"sub/f": b"old "})
+    create(mounting_grid, "owls", {"sub/f": b"new "})
+    create(mounting_grid, "bats", {"f": b"bat "})
     script = """
         echo "$@" "$GRID_DATASTORES"
         cat "$1/sub/f" "${2#*=}" /datastores/bats/f; echo
@@ -90,19 +70,19 @@ def test_several_are_attached_read_only_in_every_spelling(mounting):
         do $try 2>&1 | grep -c Read-only; done
     """
     args = ("grid:owls", "--old=grid:owls:1/sub/f", "grid::owls")
-    (log,) = shell(mounting, script, *args, flags=("--datastore", "bats"))
+    (log,) = shell(mounting_grid, script, *args, flags=("--datastore", "bats"))
     assert "/datastores/owls@2 --old=/datastores/owls@1/sub/f grid:owls /datastores\n" in log
     assert "new old bat \n1\n1\n1\n" in log
 
 
-def test_the_mount_dir_is_the_path_of_one_and_the_folder_of_several(mounting):
-    create(mounting, "elks", {"f": b"elk"})
-    create(mounting, "yaks", {"f": b"yak"})
+def test_the_mount_dir_is_the_path_of_one_and_the_folder_of_several(mounting_grid):
+    create(mounting_grid, "elks", {"f": b"elk"})
+    create(mounting_grid, "yaks", {"f": b"yak"})
     flags = ("--datastore_name", "elks", "--datastore_mount_dir")
     script = 'cat /datastores/here/f "$GRID_DATASTORES/elks/f"'
-    assert "elkelk" in shell(mounting, script, flags=(*flags, "/datastores/here"))[0]
+    assert "elkelk" in shell(mounting_grid, script, flags=(*flags, "/datastores/here"))[0]
     script = 'cat data/elks/f data/yaks/f "$1/f"'
-    assert "elkyakyak" in shell(mounting, script, "grid:yaks", flags=(*flags, "data"))[0]
+    assert "elkyakyak" in shell(mounting_grid, script, "grid:yaks", flags=(*flags, "data"))[0]
 
 
 def test_a_run_keeps_the_version_of_its_submission_and_that_cannot_be_deleted(grid):
@@ -119,18 +99,18 @@ def test_a_run_keeps_the_version_of_its_submission_and_that_cannot_be_deleted(gr
     grid("datastore", "delete", "-y", "pins:1")
 
 
-def test_without_namespaces_arguments_are_rewritten_and_changes_repaired(linking):
-    create(linking, "ants", {"sub/f": b"ant", "gone": b"!"})
-    create(linking, "bees", {"f": b"bee"})
+def test_without_namespaces_arguments_are_rewritten_and_changes_repaired(linking_grid):
+    create(linking_grid, "ants", {"sub/f": b"ant", "gone": b"!"})
+    create(linking_grid, "bees", {"f": b"bee"})
     script = """
         echo "$(cat "$1/sub/f" "$2/bees/f" "$GRID_DATASTORES/ants/gone")" $(ls "$1/sub")
         chmod -R u+w "$1"; printf bad > "$1/sub/f"; touch "$1/sub/added"; rm "$1/gone"
     """
     flags = ("--cpus", "2", "--datastore", "bees", "--datastore_mount_dir", "/sets")
-    first, second = shell(linking, script, "grid:ants", "/sets", "range(2)", flags=flags)
+    first, second = shell(linking_grid, script, "grid:ants", "/sets", "range(2)", flags=flags)
     assert "antbee! f\n" in first and "antbee! f\n" in second
     assert "Something had changed" in second and "Something had changed" not in first
-    (log,) = shell(linking, 'cat "${1#*=}"', "-f=/datastores/ants/sub/f", "grid:ants")
+    (log,) = shell(linking_grid, 'cat "${1#*=}"', "-f=/datastores/ants/sub/f", "grid:ants")
     assert "ant" in log.splitlines()
 
 
@@ -144,43 +124,51 @@ def test_twenty_jobs_that_start_together_fetch_once(own_grid):
     assert sum(log.count(b"Fetched ") for log in logs) == 1
 
 
-def test_versions_share_a_file_only_where_hash_mode_and_time_agree(mounting):
-    source, names = mounting.project.parent / "twins", ("same", "bytes", "mode", "time")
-    old = create(mounting, "twins", {name: name.encode() for name in names})
-    shell(mounting, "true", "grid:twins")
+def test_versions_share_a_file_only_where_hash_mode_and_time_agree(mounting_grid):
+    source, names = mounting_grid.project.parent / "twins", ("same", "bytes", "mode", "time")
+    old = create(mounting_grid, "twins", {name: name.encode() for name in names})
+    shell(mounting_grid, "true", "grid:twins")
     before = (source / "bytes").stat().st_mtime_ns
     (source / "bytes").write_bytes(b"BYTES")
     os.utime(source / "bytes", ns=(before, before))
     (source / "mode").chmod(0o700)
     os.utime(source / "time", (5, 5))
-    new = create(mounting, "twins", {})
-    shell(mounting, "true", "grid:twins")
-    old, new = cached(mounting, old)["tree"], cached(mounting, new)["tree"]
+    new = create(mounting_grid, "twins", {})
+    shell(mounting_grid, "true", "grid:twins")
+    old, new = cached(mounting_grid, old)["tree"], cached(mounting_grid, new)["tree"]
     assert [name for name in names if (old / name).samefile(new / name)] == ["same"]
     assert picture(new) == picture(source)
 
 
-def test_the_limit_evicts_the_least_recently_used_and_nothing_in_use(linking):
-    linking("datastore", "clearcache")
-    linking.env["GRID_CACHE_LIMIT"] = "3500KiB"
-    made = {name: create(linking, name, {"f": os.urandom(MIB)}) for name in "abcd"}
-    gate = Gate(linking)
+def test_the_limit_evicts_the_least_recently_used_and_nothing_in_use(linking_grid):
+    linking_grid("datastore", "clearcache")
+    linking_grid.env["GRID_CACHE_LIMIT"] = "3500KiB"
+    made = {name: create(linking_grid, name, {"f": os.urandom(MIB)}) for name in "abcd"}
+    gate = Gate(linking_grid)
     held = gate.start("--datastore", "a")
-    eventually(lambda: "waiting" in linking.logs(f"{held}-exp0"))
-    linking.write("job.sh", "true")
+    eventually(lambda: "waiting" in linking_grid.logs(f"{held}-exp0"))
+    linking_grid.write("job.sh", "true")
     for name in "bcbd":
-        assert linking.run("job.sh", f"grid:{name}")["state"] == "succeeded"
-    assert [name for name, version in made.items() if cached(linking, version)] == ["a", "b", "d"]
+        assert linking_grid.run("job.sh", f"grid:{name}")["state"] == "succeeded"
+    assert [name for name, version in made.items() if cached(linking_grid, version)] == [
+        "a",
+        "b",
+        "d",
+    ]
     gate.open()
 
 
-def test_too_large_is_refused_with_the_sizes_where_nothing_can_be_mounted(linking):
-    create(linking, "whale", {"f": os.urandom(2 * MIB)})
-    linking.write("job.sh", "true")
-    (one,) = linking.run("job.sh", "grid:whale", env={"GRID_CACHE_LIMIT": "1MiB"})["experiments"]
+def test_too_large_is_refused_with_the_sizes_where_nothing_can_be_mounted(linking_grid):
+    create(linking_grid, "whale", {"f": os.urandom(2 * MIB)})
+    linking_grid.write("job.sh", "true")
+    (one,) = linking_grid.run("job.sh", "grid:whale", env={"GRID_CACHE_LIMIT": "1MiB"})[
+        "experiments"
+    ]
     assert one["state"] == "failed"
     assert all(part in one["reason"] for part in ("needs 2", "may hold 1", "GRID_CACHE_LIMIT"))
-    refused = linking("run", "job.sh", "grid:whale", env={"GRID_CACHE_LIMIT": "lots"}, status=None)
+    refused = linking_grid(
+        "run", "job.sh", "grid:whale", env={"GRID_CACHE_LIMIT": "lots"}, status=None
+    )
     assert refused.returncode and "GRID_CACHE_LIMIT" in refused.stderr
 
 
@@ -198,19 +186,19 @@ def test_hpd_is_lazy_and_preload_is_filled(lazy):
     assert [*cached(lazy, hpd), *cached(lazy, preloaded)] == ["lazy", "tree"]
 
 
-def test_a_job_can_be_stopped_while_its_data_is_being_filled(linking):
-    version = create(linking, "slug", {"f": b"slug"})
-    (team,) = linking.home.glob("store/*/packs")
-    folder = linking.home / "cache/datastores" / team.parent.name
+def test_a_job_can_be_stopped_while_its_data_is_being_filled(linking_grid):
+    version = create(linking_grid, "slug", {"f": b"slug"})
+    (team,) = linking_grid.home.glob("store/*/packs")
+    folder = linking_grid.home / "cache/datastores" / team.parent.name
     folder.mkdir(parents=True, exist_ok=True)
     filling = try_lock(folder / f".{version['snapshot']}.open.fill")
-    linking.write("job.sh", "true")
-    run = linking.start("job.sh", "grid:slug")
+    linking_grid.write("job.sh", "true")
+    run = linking_grid.start("job.sh", "grid:slug")
     eventually((folder / f".{version['snapshot']}.open.use").exists)
-    linking("stop", "run", run)
-    eventually(lambda: linking.states(run) == ["cancelled"])
+    linking_grid("stop", "run", run)
+    eventually(lambda: linking_grid.states(run) == ["cancelled"])
     os.close(filling)
-    assert "slug" in shell(linking, 'cat "$1"', "grid:slug/f")[0].splitlines()
+    assert "slug" in shell(linking_grid, 'cat "$1"', "grid:slug/f")[0].splitlines()
 
 
 @pytest.mark.parametrize("victim", ["client", "server"])

@@ -5,30 +5,6 @@ import re
 
 import pytest
 
-from gridrun.agent.namespace import why_unavailable
-from tests.support.grid import Grid
-from tests.support.needs import missing
-
-
-@pytest.fixture
-def mounting_grid(grid):
-    if why_not := why_unavailable():
-        missing("mount namespaces", why_not)
-    return grid
-
-
-@pytest.fixture(scope="module")
-def _linking_home(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("linking")
-    keeper = Grid(folder / "home", folder / "project", GRID_NO_NAMESPACES="1")
-    yield keeper.home
-    keeper.close()
-
-
-@pytest.fixture
-def linking_grid(_linking_home, tmp_path):
-    return Grid(_linking_home, tmp_path / "project", GRID_NO_NAMESPACES="1")
-
 
 @pytest.fixture(params=["mounting_grid", "linking_grid"])
 def either_grid(request):

@@ -1,14 +1,12 @@
 """Names for a shell to offer. Nothing here may fail or print."""
 
 import contextlib
-import os
 
 import click
 from click.shell_completion import CompletionItem
 
 from gridrun.client.api import Client
 from gridrun.spec.errors import GridError
-from gridrun.spec.home import Home
 
 
 def file_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -18,7 +16,7 @@ def file_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[C
 
 def run_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
     with contextlib.suppress(GridError, OSError):
-        if os.environ.get("GRID_URL") or Home.from_environment().database.exists():
+        if Client.has_server():
             with Client.from_environment() as client:
                 return [run["name"] for run in client.runs() if run["name"].startswith(typed)]
     return []
@@ -39,7 +37,7 @@ def any_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[st
 
 def datastore_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
     with contextlib.suppress(GridError, OSError):
-        if os.environ.get("GRID_URL") or Home.from_environment().database.exists():
+        if Client.has_server():
             with Client.from_environment() as client:
                 names = {one["name"] for one in client.datastores()}
             return sorted(name for name in names if name.startswith(typed))

@@ -44,6 +44,11 @@ class Client:
             )
         return cls(Http(url, key, _retry_briefly))
 
+    @staticmethod
+    def has_server() -> bool:
+        """Whether there is one to ask, without making a GRID_HOME just for that."""
+        return bool(os.environ.get("GRID_URL")) or Home.from_environment().database.exists()
+
     def __enter__(self) -> Self:
         return self
 

@@ -19,11 +19,11 @@ from gridrun.server.db.database import Database, Row
 from gridrun.server.db.tables import packs, pieces, snapshot_packs, snapshots
 from gridrun.server.store import Store
 from gridrun.snapshots.entries import pack_pieces
+from gridrun.snapshots.hashing import hash_file
 from gridrun.snapshots.manifest import Manifest
 from gridrun.snapshots.packs import MAX_PACK_SIZE, verify_pack
 from gridrun.spec.errors import Conflict, Damaged, NotFound
 from gridrun.spec.names import check_id
-from gridrun.spec.units import MIB
 
 T = TypeVar("T")
 
@@ -176,11 +176,7 @@ class Snapshots:
         with Manifest(draft) as manifest:
             manifest.check_rows()
             used, totals = manifest.packs(), manifest.totals()
-        digest = blake3()
-        with open(draft, "rb", buffering=0) as file:
-            while block := file.read(MIB):
-                digest.update(block)
-        manifest_hash = digest.hexdigest()
+        manifest_hash = hash_file(draft).hex()
         with self._db.write() as conn:
             row = conn.execute(_GET, {"id": snapshot}).first()
             chosen = row.manifest_hash if row is not None and row.team_id == team else None

@@ -10,12 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from blake3 import blake3
-
 from gridrun.snapshots.entries import Entry, Kind, Place, check_path
+from gridrun.snapshots.hashing import hash_file
 from gridrun.snapshots.reader import DamagedFiles, Snapshot, grouped
 from gridrun.spec.errors import Conflict, Damaged
-from gridrun.spec.units import MIB
 
 _READERS = 4
 _OUTSIDE_READERS = 32  # each small object is a request of its own
@@ -230,13 +228,9 @@ def _is_there(path: bytes, entry: Entry, trusts_times: bool) -> bool:
             return True
         if not trusts_times and not (has_its_time and status.st_mode & 0o777 == entry.mode & 0o777):
             return False
-        digest = blake3()
-        with open(path, "rb", buffering=0) as file:
-            while block := file.read(MIB):
-                digest.update(block)
+        return hash_file(path) == entry.hash
     except (FileNotFoundError, PermissionError):
         return False
-    return digest.digest() == entry.hash
 
 
 def _draft_beside(target: bytes) -> bytes:

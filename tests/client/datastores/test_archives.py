@@ -13,7 +13,8 @@ import zlib
 
 import pytest
 
-from gridrun.client.datastores.archives import archive_stem, is_archive, members
+from gridrun.client.datastores.archives import is_archive, members
+from gridrun.client.datastores.requests import archive_stem
 from gridrun.snapshots.entries import Kind
 from gridrun.spec.errors import Damaged, GridError, InvalidInput, Refused
 from gridrun.spec.units import GIB, MIB

@@ -17,7 +17,7 @@ from gridrun.client.datastores.archive_zip import holds_zip, zip_members
 from gridrun.spec.errors import Damaged, GridError, Refused
 from gridrun.spec.terminal_text import one_line, printable
 
-__all__ = ["Member", "archive_stem", "is_archive", "members"]
+__all__ = ["Member", "is_archive", "members"]
 
 _T = TypeVar("_T")
 
@@ -30,10 +30,6 @@ _UNTELLING_SUFFIX = re.compile(
 _WEB_PAGE = re.compile(rb"<(!doctype html|html|head|body|\?xml)", re.IGNORECASE)
 # What the decompressors and the readers of each format raise on bad bytes.
 _FAULTS = (EOFError, OSError, ValueError, zlib.error, lzma.LZMAError, struct.error)
-
-
-def archive_stem(filename: str) -> str:
-    return _ARCHIVE_SUFFIX.sub("", filename) or filename
 
 
 def is_archive(path: Path, filename: str) -> bool:

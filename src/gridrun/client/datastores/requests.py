@@ -93,8 +93,12 @@ def make_request(
         hpd_throughput=hpd_throughput or "medium",
     )
     if name is None:
-        name = default_name(_ARCHIVE_SUFFIX.sub("", last_part.rpartition("/")[2]))
+        name = default_name(archive_stem(last_part.rpartition("/")[2]))
     return CreateRequest(name=check_name(name, "Datastore"), origin=origin)
+
+
+def archive_stem(filename: str) -> str:
+    return _ARCHIVE_SUFFIX.sub("", filename)
 
 
 def is_web_url(source: str) -> bool:

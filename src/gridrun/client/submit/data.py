@@ -18,7 +18,6 @@ from gridrun.spec.datastores import (
     parse_reference,
 )
 from gridrun.spec.errors import InvalidInput, NotFound
-from gridrun.spec.home import Home
 from gridrun.spec.options import RunOptions
 from gridrun.spec.sweeps import SweepPlan
 from gridrun.spec.units import parse_size
@@ -68,8 +67,7 @@ def wanted_datastores(
 def source_folders(wanted: Wanted, cwd: Path, script: Path, *, is_dry_run: bool) -> dict[str, str]:
     """The Datastores' sources on this machine that could be taken for code, by path from `cwd`."""
     names = dict.fromkeys((*wanted.by_option, *wanted.in_arguments))
-    has_server = os.environ.get("GRID_URL") or Home.from_environment().database.exists()
-    if not names or (is_dry_run and not has_server):
+    if not names or (is_dry_run and not Client.has_server()):
         return {}
     sources = {}
     with Client.from_environment() as client:
