@@ -1,10 +1,14 @@
 """What the client decided about a Run's environment, for the agent to carry out."""
 
+import re
 from dataclasses import dataclass, field
 
 # Starts a URL-quoted path inside the code tree, in a line of a plan. The agent swaps it for the
 # address of its own copy, so that the plan does not depend on where the tree lies.
 TREE = "grid-tree:"
+
+# As pip finds one in a line of requirements.
+VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,6 +16,10 @@ class EnvironmentPlan:
     """Travels as JSON and is stored, so every field has a default. None of the caller's
     variables is in it.
     """
+
+    # The Run is not on the caller's machine. Then the plan says nothing of the caller's Python or
+    # tree, and the agent fills in the Python that it finds.
+    portable: bool = False
 
     python: str | None = None  # the caller's interpreter, past any shim
     python_version: str | None = None

@@ -17,11 +17,11 @@ _NOT_SOURCE = {"build", "dist", "__pycache__", "node_modules", "venv", "grid_art
 
 
 def read_dependencies(
-    path: Path, bases: Sequence[Path], variables: Mapping[str, str]
+    path: Path, bases: Sequence[Path], variables: Mapping[str, str], *, portable: bool = False
 ) -> Dependencies:
     """Raises ConfigError, with the line, for a malformed file."""
     found = Dependencies()
-    reader = RequirementsReader(found, (path.parent, *bases), variables)
+    reader = RequirementsReader(found, (path.parent, *bases), variables, portable=portable)
     match format_of(path):
         case "pyproject":
             read_pyproject(path, reader)

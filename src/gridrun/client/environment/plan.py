@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -77,6 +77,55 @@ def plan_environment(
             for package in editables
         ]
     return plan, lines + _framework_notice(framework, plan)
+
+
+def plan_portable_environment(
+    *,
+    root: Path,
+    start_folder: str,
+    snapshot: Collection[bytes],
+    script: Path | None,
+    dependency_file: str | None,
+    framework: str | None,
+    stated: Mapping[str, str],
+    unsent: Collection[str],
+    has_build_actions: bool,
+) -> tuple[EnvironmentPlan, list[str]]:
+    """As `plan_environment`, for a Run on another machine. The caller's Python is not looked at.
+
+    `snapshot` holds the paths of its entries. `stated` are the variables whose values are stored
+    with the Run anyway, and `unsent` the names of the caller's that the Run does not get.
+    """
+    root = Path(os.path.realpath(root))
+    language = _language(script, framework)
+    path = _choose_file(dependency_file, script, root / start_folder, root, language)
+    plan = EnvironmentPlan(
+        portable=True,
+        language=language or "python",
+        start_folder=start_folder,
+        needs_build=has_build_actions,
+    )
+    notices = []
+    if path is not None:
+        from gridrun.client.environment.portable import carry_file, variables_named
+
+        name = path.relative_to(root) if path.is_relative_to(root) else path
+        plan = carry_file(replace(plan, dependency_file=str(name)), path, root, snapshot, stated)
+        notices = [
+            f"{name} names ${{{variable}}}, and yours is not sent. "
+            f"Unless the cluster sets it, pass --env {variable}."
+            for variable in variables_named(plan)
+            if variable in unsent
+        ]
+    if framework and framework.startswith("julia:"):
+        notices.append(f"The cluster's `julia` is used, whether or not it is {framework}.")
+    return plan, [_what_it_gets(plan), *notices]
+
+
+def _what_it_gets(plan: EnvironmentPlan) -> str:
+    base = "Python" if plan.language == "python" and plan.installer != "julia" else "programs"
+    added = f", plus what {plan.dependency_file} needs beyond that" if plan.installer else ""
+    return f"Environment: the cluster's {base}{added}. Of your variables, only --env's are sent."
 
 
 def _spellings(root: Path, start_folder: str, variables: Mapping[str, str]) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from gridrun.client.environment.needs import Dependencies, Need, named_need
 from gridrun.client.environment.text import read_text, shown
+from gridrun.spec.environment import VARIABLE
 from gridrun.spec.errors import ConfigError
 
 MAX_FILES = 100
@@ -32,7 +33,7 @@ _TAKE_A_VALUE = {
     *("--extra-index-url", "--trusted-host", "--no-binary", "--only-binary", "--use-feature"),
     *("--hash", "--config-settings", "--global-option", "-C"),
 }
-_ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
+ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|file:", re.IGNORECASE)
 _NAME_AT = re.compile(r"[\w.-]+\s*(\[[^\]]*\])?\s*@")
 
@@ -49,9 +50,21 @@ class Entry:
 class RequirementsReader:
     """Gathers files and lines into `found`, following their includes."""
 
-    def __init__(self, found: Dependencies, bases: Sequence[Path], variables: Mapping[str, str]):
-        """`bases` are the folders that a relative path may start from, the likeliest first."""
+    def __init__(
+        self,
+        found: Dependencies,
+        bases: Sequence[Path],
+        variables: Mapping[str, str],
+        *,
+        portable: bool = False,
+    ) -> None:
+        """`bases` are the folders that a relative path may start from, the likeliest first.
+
+        If `portable`, variables serve only to find included files. Any other line that names one is
+        kept as typed, for the machine that has its value.
+        """
         self.found = found
+        self._portable = portable
         self._bases = bases
         self._variables = variables
         self._reading: list[str] = []
@@ -88,15 +101,25 @@ class RequirementsReader:
         if requirement := requirement.strip():
             if requirement[0] == requirement[-1] and requirement[0] in "'\"" and editable:
                 requirement = requirement[1:-1]
-            need = self._need(requirement, place, folder, editable=bool(editable))
+            if self._portable and VARIABLE.search(requirement):
+                need = Need(text=("-e " if editable else "") + requirement, place=place)
+            else:
+                need = self._need(requirement, place, folder, editable=bool(editable))
             hashes = tuple(value for name, value in options if name == "--hash")
             needs.append(replace(need, hashes=hashes) if hashes else need)
             return
         for name, value in options:
             local = not _URL.match(expanded := self._expand(value))
             if name in ("--requirement", "--constraint") and local:
+                if self._portable and (unknown := VARIABLE.search(expanded)):
+                    raise ConfigError(
+                        f"{place}: which file this includes depends on {unknown[0]}. "
+                        f"Pass --env {unknown[1]}=VALUE."
+                    )
                 included = Path(os.path.normpath(folder / expanded))
                 self.read_file(included, place=place, constrains=name == "--constraint")
+            elif self._portable and name == "--find-links" and VARIABLE.search(value):
+                self.found.options.append((name, value))
             elif name == "--find-links" and local:
                 self.found.options.append((name, self._locate(expanded, folder)))
             elif name == "--hash":
@@ -115,7 +138,7 @@ class RequirementsReader:
             editable
             or head.startswith((".", "~"))
             or "/" in head
-            or head.partition("[")[0].endswith(_ARCHIVES)
+            or head.partition("[")[0].endswith(ARCHIVES)
         ):
             need = _unnamed_need(text, place, typed)
         else:
@@ -128,7 +151,7 @@ class RequirementsReader:
             return _with_wheel_name(need, unquote(urlsplit(url).path))
         if "\0" in url:
             raise ConfigError(f"{place}: the path holds a null character. Remove it.")
-        path = self._locate(url, folder, is_project=not url.endswith(_ARCHIVES))
+        path = self._locate(url, folder, is_project=not url.endswith(ARCHIVES))
         return _with_wheel_name(replace(need, url=None, path=path, editable=editable), url)
 
     def _locate(self, typed: str, folder: Path, *, is_project: bool = False) -> Path:
@@ -140,7 +163,7 @@ class RequirementsReader:
         return next(fitting, choices[0])
 
     def _expand(self, text: str) -> str:
-        return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda m: self._variables.get(m[1], m[0]), text)
+        return VARIABLE.sub(lambda m: self._variables.get(m[1], m[0]), text)
 
 
 def split_lines(text: str) -> list[str]:

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +33,11 @@ class Wanted:
 
 
 def wanted_datastores(
-    options: RunOptions, args: Sequence[str], sweep: SweepPlan, mount_dir: str | None
+    options: RunOptions,
+    args: Sequence[str],
+    sweep: SweepPlan,
+    mount_dir: str | None,
+    variables: Mapping[str, str],
 ) -> Wanted:
     by_option = list(options.datastore)
     if options.datastore_name:
@@ -59,7 +63,7 @@ def wanted_datastores(
             parse_reference(text)
         except InvalidInput as error:
             raise InvalidInput(f"{error} {_literally(text)}") from error
-    if (by_option or in_arguments) and (limit := os.environ.get("GRID_CACHE_LIMIT")):
+    if (by_option or in_arguments) and (limit := variables.get("GRID_CACHE_LIMIT")):
         parse_size(limit, "GRID_CACHE_LIMIT")
     return Wanted(tuple(by_option), tuple(in_arguments), mount_dir)
 

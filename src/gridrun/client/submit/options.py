@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gridrun.spec.errors import InvalidInput, Refused
 from gridrun.spec.options import RunOptions
-from gridrun.spec.run import DEFAULT_GRACE, Needs, Recovery
+from gridrun.spec.run import DEFAULT_GRACE, LOCAL, Needs, Recovery
 from gridrun.spec.units import GIB, is_bare_number, parse_duration, parse_size
 
 Say = Callable[[str], None]
@@ -42,7 +42,7 @@ def with_config(flags: RunOptions, config: Path | None) -> tuple[RunOptions, lis
     return from_file.overridden_by(flags), warnings
 
 
-def check_options(options: RunOptions, notice: Say) -> None:
+def check_options(options: RunOptions, notice: Say, *, portable: bool) -> None:
     """Refuse what this version cannot honour, and name what makes no difference here."""
     unavailable = {
         "several nodes": (options.nodes or 1) > 1,
@@ -64,10 +64,13 @@ def check_options(options: RunOptions, notice: Say) -> None:
     actions = (*options.on_build_start, *options.on_build_end, *options.setup)
     for action in (*actions, *options.on_experiment_start, *options.on_experiment_end):
         check_text(action, "An action")
+    if (options.cluster or LOCAL) != LOCAL:
+        return
+    where = f"the cluster {LOCAL}" if portable else "this machine"
     if options.instance_type and options.instance_type != "local":
-        notice(f"The instance type {options.instance_type} is ignored on this machine.")
+        notice(f"The instance type {options.instance_type} is ignored on {where}.")
     if options.use_spot:
-        notice("--use_spot is ignored on this machine.")
+        notice(f"--use_spot is ignored on {where}.")
 
 
 def check_text(text: str, what: str) -> None:
@@ -137,9 +140,12 @@ def recovery_of(options: RunOptions) -> Recovery:
     )
 
 
-def variables_of(options: RunOptions, caller: Mapping[str, str]) -> dict[str, str]:
-    """The caller's variables, with those that the Run sets."""
-    variables = dict(caller)
+def variables_of(
+    options: RunOptions, caller: Mapping[str, str], *, portable: bool
+) -> dict[str, str]:
+    """The caller's variables, with those that the Run sets. A portable Run gets those it names."""
+    named = {*options.env, "GRID_SYNC_INTERVAL"}
+    variables = {key: value for key, value in caller.items() if not portable or key in named}
     for key, value in options.env.items():
         if not re.fullmatch(r"[^=\s\0]+", key):
             raise InvalidInput(

@@ -11,18 +11,19 @@ from pathlib import Path
 
 from gridrun.client.api import Client
 from gridrun.client.code import CodeTree, select_code
-from gridrun.client.environment import plan_environment
+from gridrun.client.environment import plan_environment, plan_portable_environment
 from gridrun.client.submit import data, paths
 from gridrun.client.submit import options as checked
 from gridrun.client.submit.options import Say
 from gridrun.snapshots.manifest import Manifest
 from gridrun.snapshots.writer import SnapshotWriter
 from gridrun.spec import left_out
-from gridrun.spec.errors import NotFound
+from gridrun.spec.environment import EnvironmentPlan
 from gridrun.spec.home import Home
 from gridrun.spec.host import current_limits, current_umask
 from gridrun.spec.names import check_name, experiment_name, name_stem, new_id
 from gridrun.spec.options import RunOptions
+from gridrun.spec.remote_advice import for_portable_run
 from gridrun.spec.run import LOCAL, ActionLists, Code, RunSpec, Search, Submission
 from gridrun.spec.states import State
 from gridrun.spec.sweeps import SweepPlan, plan_sweep
@@ -55,18 +56,21 @@ def plan_run(
     cwd, home = paths.current_folder(), Home.from_environment().root
     if options.name is not None:
         check_name(options.name, "Run")
-    checked.check_options(options, voice.warn)
-    variables = checked.variables_of(options, os.environ)
-    needs, grace = checked.needs_of(options, variables, voice.warn), checked.grace_of(options)
-    recovery = checked.recovery_of(options)
+    cluster = options.cluster or LOCAL
+    portable = Client.is_remote() or cluster != LOCAL
+    agents_home = None if portable else home
+    checked.check_options(options, voice.warn, portable=portable)
+    variables = checked.variables_of(options, os.environ, portable=portable)
+    needs = checked.needs_of(options, {} if portable else variables, voice.warn)
+    grace, recovery = checked.grace_of(options), checked.recovery_of(options)
     args = checked.with_params(script_args, options.params)
     sweep = plan_sweep(
         args, strategy=options.strategy, num_trials=options.num_trials, seed=options.seed
     )
     for position, arg in enumerate(args, 1):
         checked.check_encodable(arg, f"Argument {position}")
-    mounts = [paths.parse_mount(text, cwd, home) for text in options.mount]
-    scratch = paths.scratch_path(options, home)
+    mounts = [paths.parse_mount(text, cwd, agents_home) for text in options.mount]
+    scratch = paths.scratch_path(options, agents_home)
     points = [*(mount.path for mount in mounts), *([scratch] if scratch else [])]
     actions = ActionLists(
         build_start=options.on_build_start,
@@ -74,7 +78,8 @@ def plan_run(
         experiment_start=options.on_experiment_start,
         experiment_end=options.on_experiment_end,
     )
-    wanted = data.wanted_datastores(options, args, sweep, paths.datastore_folder(options, home))
+    mount_dir = paths.datastore_folder(options, agents_home)
+    wanted = data.wanted_datastores(options, args, sweep, mount_dir, variables)
     if wanted.mount_dir and (wanted.by_option or wanted.in_arguments):
         points.append(wanted.mount_dir)
     covered = [point for point in points if not point.startswith("/")]
@@ -93,20 +98,18 @@ def plan_run(
                 )
         paths.check_mount_points(points, tree.start_folder)
         main_file = paths.main_file(script, args, tree.root / tree.start_folder)
-        environment, environment_lines = plan_environment(
-            root=tree.root,
-            start_folder=tree.start_folder,
-            script=main_file,
-            dependency_file=options.dependency_file,
-            framework=options.framework,
-            variables=variables,
-            has_build_actions=bool(actions.build_start or actions.build_end),
+        environment, environment_lines = _environment_of(
+            tree, main_file, options, variables, actions, portable=portable
         )
         may_be_built = environment.needs_build or bool(actions.experiment_start)
-        spec = RunSpec(
-            script=paths.find_script(
+        if portable:
+            found = paths.find_portable_script(script, tree, mounts, may_be_built=may_be_built)
+        else:
+            found = paths.find_script(
                 script, tree, mounts, variables, may_be_built=may_be_built, notice=voice.warn
-            ),
+            )
+        spec = RunSpec(
+            script=found,
             args=args,
             search=Search(
                 strategy=sweep.strategy,
@@ -117,16 +120,18 @@ def plan_run(
             needs=needs,
             code=_code_of(tree),
             environment=environment,
-            cluster=options.cluster or LOCAL,
+            cluster=cluster,
             actions=actions,
             env=options.env,
+            secrets=options.secret,
+            credentials=options.credential,
             mounts=mounts,
             scratch_path=scratch,
             grace=grace,
             recovery=recovery,
-            umask=current_umask(),
-            limits=current_limits(),
         )
+        if not portable:
+            spec = dataclasses.replace(spec, umask=current_umask(), limits=current_limits())
         _describe(sweep, tree, voice)
         for line in environment_lines:
             voice.tell(line)
@@ -171,8 +176,6 @@ def submit(client: Client, plan: Plan, voice: Voice) -> str:
 def preview(plan: Plan) -> RunView:
     """The Run as it would be just after submission, with every Experiment."""
     submission, spec = plan.submission, plan.submission.spec
-    if spec.cluster != LOCAL and not os.environ.get("GRID_URL"):
-        raise NotFound(f"There is no cluster {spec.cluster!r}. Use {LOCAL}.")
     name = submission.name or submission.name_stem
     experiments: list[ExperimentView] = [
         {
@@ -209,6 +212,39 @@ def preview(plan: Plan) -> RunView:
         "experiments": experiments,
         "truncated": False,
     }
+
+
+def _environment_of(
+    tree: CodeTree,
+    main_file: Path | None,
+    options: RunOptions,
+    variables: dict[str, str],
+    actions: ActionLists,
+    *,
+    portable: bool,
+) -> tuple[EnvironmentPlan, list[str]]:
+    has_build_actions = bool(actions.build_start or actions.build_end)
+    if portable:
+        return plan_portable_environment(
+            root=tree.root,
+            start_folder=tree.start_folder,
+            snapshot={found.path for found in tree.entries},
+            script=main_file,
+            dependency_file=options.dependency_file,
+            framework=options.framework,
+            stated={key: value for key, value in options.env.items() if value is not None},
+            unsent=os.environ.keys() - {*variables, *options.secret},
+            has_build_actions=has_build_actions,
+        )
+    return plan_environment(
+        root=tree.root,
+        start_folder=tree.start_folder,
+        script=main_file,
+        dependency_file=options.dependency_file,
+        framework=options.framework,
+        variables=variables,
+        has_build_actions=has_build_actions,
+    )
 
 
 def _code_of(tree: CodeTree) -> Code:
@@ -250,4 +286,5 @@ def _advice(sweep: SweepPlan, tree: CodeTree, spec: RunSpec) -> list[str]:
     ignored = left_out.advice_for_arguments(
         args, tree.left_out, root=str(tree.root), start_folder=tree.start_folder
     )
-    return ignored + paths.advice_for_outside_paths(args, tree, spec.mounts)
+    advice = ignored + paths.advice_for_outside_paths(args, tree, spec.mounts)
+    return list(map(for_portable_run, advice)) if spec.environment.portable else advice
