@@ -11,7 +11,7 @@ import zipfile
 import msgspec
 
 from gridrun.agent.environment import prepare_environment
-from gridrun.client.environment import plan_environment
+from gridrun.client.environment import plan_environment, plan_portable_environment
 from gridrun.spec.environment import EnvironmentPlan
 
 # A project that builds with no downloads, into an editable install of its src folder.
@@ -141,11 +141,29 @@ class Caller:
         sent = msgspec.json.decode(msgspec.json.encode(plan))
         return msgspec.convert(sent, EnvironmentPlan), lines
 
+    def portable_plan(self, script="train.py", **changes):
+        """For tests in which this Python plays the cluster's."""
+        paths = (path.relative_to(self.root) for path in self.root.rglob("*"))
+        arguments = {
+            "root": self.root,
+            "start_folder": "",
+            "snapshot": {os.fsencode(path) for path in paths if "ignored" not in str(path)},
+            "script": script and self.root / script,
+            "dependency_file": None,
+            "framework": None,
+            "stated": {},
+            "unsent": (),
+            "has_build_actions": False,
+        }
+        return plan_portable_environment(**arguments | changes)
+
     def prepare(self, plan=None, **changes):
         arguments = {
             "build_start": (),
             "build_end": (),
             "run_id": "run",
+            "owner": "alice",
+            "files": {},
             "code_digest": "code",
             "cache_dir": self.cache,
             "start_folder": "",

@@ -69,7 +69,7 @@ class Attempt:
                 workspace, stored, self._bench, self._assignment, self._launch.placement
             )
             try:
-                keeper.bring_back(self._log.say, self.commands.check_not_stopped)
+                keeper.bring_back(self._say, self.commands.check_not_stopped)
             except Damaged as error:
                 damaged_sync = self._assignment.resume_from
                 raise Ended(State.FAILED, str(error), cause="lost") from error
@@ -81,17 +81,18 @@ class Attempt:
             resumable = syncer.finish()
             artifacts = keeper.store(self._notes.append)
         for note in self._notes:
-            self._log.say(note)
+            self._say(note)
         if self._outcome.cause in ("preempted", "lost"):
-            self._log.say(f"Attempt {self._assignment.attempt} ended: {self._outcome.reason}.")
+            self._say(f"Attempt {self._assignment.attempt} ended: {self._outcome.reason}.")
         exit_code = self._outcome.exit_code if self._exit_code is None else self._exit_code
+        reason = self._outcome.reason and self.commands.hide(self._outcome.reason)
         return Report(
-            outcome=dataclasses.replace(self._outcome, exit_code=exit_code),
+            outcome=dataclasses.replace(self._outcome, reason=reason, exit_code=exit_code),
             artifacts=artifacts,
             resumable=resumable,
             damaged_sync=damaged_sync,
             seconds=self.commands.seconds,
-            notes=self._notes,
+            notes=list(map(self.commands.hide, self._notes)),
         )
 
     def preempt(self, how: str, seconds_left: float = math.inf) -> None:
@@ -99,6 +100,9 @@ class Attempt:
         self.commands.stop(
             State.FAILED, f"preempted {how}", "preempted", within=seconds_left * _GRACE_SHARE
         )
+
+    def _say(self, line: str) -> None:
+        self._log.say(self.commands.hide(line))
 
     def _obey(self, orders: Orders | None) -> None:
         """None says that the Placement is over, so that nothing more of it will be taken."""
@@ -132,7 +136,7 @@ class Attempt:
             link.built(Built(packages=prepared.packages))
         elif self._spec.builds:
             link.build_log.write(bench.build_output)
-        bench.bring_data(briefing, link.depot, self._log.say, self.commands.check_not_stopped)
+        bench.bring_data(briefing, link.depot, self._say, self.commands.check_not_stopped)
         workspace = bench.clean_workspace(briefing, link.depot, prepared)
         self._notes += bench.notices
         base = prepared.variables_for(workspace.root, briefing.variables)
@@ -160,18 +164,17 @@ class Attempt:
                 self._act("on_experiment_end", action, workspace, env)
         with self._recorded():
             if self._bench.supervisor.sweep(self._spec.grace):
-                self._log.say("Ended the processes that the Experiment left running.")
+                self._say("Ended the processes that the Experiment left running.")
 
     def _act(self, hook: str, action: str, workspace: Workspace, env: dict[str, str]) -> None:
-        self._log.say(f"{hook}: {action}")
+        self._say(f"{hook}: {action}")
         since = self._log.size
         is_farewell = hook == "on_experiment_end"
         ended = self._command(["bash", "-e", "-c", action], workspace, env, is_farewell=is_farewell)
         if ended.status:
             why = self._explain(ended, since, workspace)
-            raise Ended(
-                State.FAILED, f"the {hook} action `{action[:200]}` failed: {why}", cause="script"
-            )
+            shown = self.commands.hide(action)[:200]
+            raise Ended(State.FAILED, f"the {hook} action `{shown}` failed: {why}", cause="script")
 
     def _command(
         self,
@@ -189,6 +192,7 @@ class Attempt:
     def _explain(self, ended: Exit, since: int, workspace: Workspace) -> str:
         from gridrun.agent.diagnosis import explain_exit
         from gridrun.spec.left_out import advice_for_failure
+        from gridrun.spec.remote_advice import for_portable_run
 
         tail, code, status = self._log.tail(since), self._spec.code, ended.status
         reason = explain_exit(
@@ -203,6 +207,8 @@ class Attempt:
             start_folder=code.start_folder,
             working_root=str(workspace.root),
         )
+        if advice and self._spec.environment.portable:
+            advice = for_portable_run(advice)
         if shutil.disk_usage(self._bench.folder).free < _NEARLY_FULL:
             advice = "The disk of GRID_HOME is full, so the log may lack its end."
         return f"{reason.rstrip('.')}. {advice}" if advice else reason

@@ -43,6 +43,10 @@ class Bench:
     def scratch(self) -> Path:
         return self.folder / "scratch"
 
+    @property
+    def secret_files(self) -> Path:
+        return self.folder / "secret-files"
+
     def prepare(self, run: str, briefing: Briefing, depot: Depot, shell: BuildShell) -> Prepared:
         spec = briefing.spec
 
@@ -56,10 +60,12 @@ class Bench:
             build_start=spec.actions.build_start,
             build_end=spec.actions.build_end,
             run_id=run,
+            owner=briefing.owner,
             code_digest=spec.code.digest,
             cache_dir=self._cache,
             start_folder=spec.code.start_folder,
             variables=briefing.variables,
+            files=briefing.files,
             restore_code=restore_code,
             shell=shell,
         )
@@ -96,6 +102,8 @@ class Bench:
             [Mount(source=str(self.scratch), path=spec.scratch_path)] if spec.scratch_path else []
         )
         data, lazy = self._data.mounts() if self._data else ([], {})
+        if spec.environment.portable:
+            self._check_mounts(spec.mounts, [*scratch, *data])
         if mounts := [*spec.mounts, *scratch, *data]:
             self._mount(self._workspace, mounts, lazy)
         self.datastores_folder = self._folder_of(spec.datastores, self._workspace)
@@ -116,6 +124,18 @@ class Bench:
             self._data.close()
         remove_tree(self.folder / "work")
         remove_tree(self.scratch)
+
+    def _check_mounts(self, asked: Sequence[Mount], ours: Sequence[Mount]) -> None:
+        """What the client checks, for a Run on its own machine."""
+        for mount in asked:
+            if not os.path.exists(mount.source):
+                raise GridError(
+                    f"--mount names {mount.source}, which does not exist on {os.uname().nodename}"
+                )
+        for mount in (*asked, *ours):
+            covered = os.path.realpath(mount.path) if os.path.isabs(mount.path) else None
+            if covered and any(own.is_relative_to(covered) for own in (self.folder, self._cache)):
+                raise GridError(f"{mount.path} would cover the working folder; mount it elsewhere")
 
     def _folder_of(self, datastores: Sequence[Attachment], workspace: Workspace) -> str | None:
         """Where each Datastore is found by its name, wherever it had to be put."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gridrun.agent.bench import Bench
 from gridrun.agent.command import needs_terminal
 from gridrun.agent.open_files import at_risk
+from gridrun.agent.output import hidden
 from gridrun.agent.process_tree import deaf_and_hearing, is_ending
 from gridrun.agent.reporting import Spool
 from gridrun.agent.supervised import Exit, Job, SupervisorLost
@@ -47,11 +48,7 @@ class Commands:
         self._bench = bench
         self._spec = briefing.spec
         self._placement = placement
-        self._secrets = [
-            briefing.variables.get(key, "")
-            for key, value in self._spec.env.items()
-            if value is None
-        ]
+        self._secrets = briefing.masked
         self._stop: _Stop | None = None
         self._seconds_used = seconds_used
         self._started: float | None = None
@@ -71,6 +68,9 @@ class Commands:
             self._stop = _Stop(
                 state, reason, cause, min(within, self._spec.grace), time.monotonic()
             )
+
+    def hide(self, text: str) -> str:
+        return hidden(text, self._secrets)
 
     def is_in_doubt(self) -> bool:
         """Whether a command is ending, and it is not yet known if it was killed."""
@@ -210,7 +210,7 @@ class BuildCommands:
         return ended.code
 
     def say(self, line: str) -> None:
-        self._log.say(line)
+        self._log.say(self._commands.hide(line))
 
     def pause(self, seconds: float) -> None:
         time.sleep(seconds)

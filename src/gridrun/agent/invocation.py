@@ -31,7 +31,7 @@ def script_variables(
     bench: Bench,
     workspace: Workspace,
 ) -> dict[str, str]:
-    """`prepared` holds the caller's variables, as the Run's environment has changed them."""
+    """`prepared` holds the Briefing's variables, as the Run's environment has changed them."""
     spec = briefing.spec
     asked = {
         key: value

@@ -46,6 +46,14 @@ class Masker:
         return min(_where_it_may_start(secret, data, start) for secret in self._secrets)
 
 
+def hidden(text: str, secrets: Sequence[str]) -> str:
+    """For what the agent says itself: a reason, a note or a line of a log."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(os.fsencode(secret)) >= _SHORTEST_SECRET:
+            text = text.replace(secret, _MASK.decode())
+    return text
+
+
 class Output:
     """A pipe, or a terminal for programs that would keep their output back from a pipe."""
 

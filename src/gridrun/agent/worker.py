@@ -9,8 +9,11 @@ from pathlib import Path
 
 from gridrun.agent.attempt import Attempt
 from gridrun.agent.bench import Bench
+from gridrun.agent.briefing import settled
+from gridrun.agent.output import hidden
 from gridrun.agent.reporting import ServerLink
 from gridrun.spec.errors import Superseded
+from gridrun.spec.host import remove_tree
 from gridrun.spec.names import new_id
 from gridrun.spec.protocol import Briefing, Claim, Launch
 from gridrun.spec.version import AGENT_PROTOCOL
@@ -31,12 +34,21 @@ class Worker:
     def serve(self, launches: Iterable[bytes]) -> None:
         """An error that is not expected leaves the working folder for the backend to keep."""
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        for line in launches:
-            with contextlib.suppress(Superseded):
-                self._work(decode(line, Launch))
-            self._attempt = None
-            if self._told_to_leave:
-                break
+        try:
+            for line in launches:
+                with contextlib.suppress(Superseded):
+                    self._work(decode(line, Launch))
+                self._attempt = None
+                if self._told_to_leave:
+                    break
+        except Exception:
+            import traceback
+
+            # The backend makes a reason of its last line.
+            masked = self._briefing.masked if self._briefing else []
+            raise SystemExit(hidden(traceback.format_exc().rstrip(), masked)) from None
+        finally:
+            remove_tree(self._bench.secret_files)
         self._bench.close()
 
     def _work(self, launch: Launch) -> None:
@@ -57,8 +69,9 @@ class Worker:
             is_built=self._bench.prepared is not None,
         )
         assignment = link.claim(launch.token, asked)
-        self._briefing = self._briefing or assignment.briefing
-        assert self._briefing is not None
+        if self._briefing is None:
+            assert assignment.briefing is not None
+            self._briefing = settled(assignment.briefing, os.environ, self._bench.secret_files)
         self._attempt = Attempt(launch, assignment, self._briefing, self._bench, link)
         link.finish(self._attempt.run())
 

@@ -101,7 +101,7 @@ class Dying(Shell):
 prepare_environment(
     EnvironmentPlan(), build_start=(), build_end=[{action!r}], run_id="run", code_digest="code",
     cache_dir=pathlib.Path({str(caller.cache)!r}), start_folder="", variables={{"TRY": "1"}},
-    restore_code=id, shell=Dying())
+    owner="alice", files={{}}, restore_code=id, shell=Dying())
 """
     path = {"PYTHONPATH": os.pathsep.join(sys.path)}
     assert subprocess.run([sys.executable, "-c", dies], env=path).returncode == -9

@@ -21,7 +21,7 @@ def build(recipe: Recipe, folder: Path, steps: Steps) -> Prepared:
     plan = recipe.plan
     shop = Workshop(recipe, folder, steps, Prepared(plan=plan, python=None))
     shop.code.mkdir()
-    if recipe.uses_code:
+    if recipe.needs_copy_of_code:
         recipe.restore_code(shop.code)
     before = _scan(shop.code)
 
@@ -50,20 +50,27 @@ def _isolate(shop: Workshop) -> None:
     recipe, plan = shop.recipe, shop.recipe.plan
     if recipe.has_actions and "CONDA_PREFIX" in recipe.variables:
         _divert_conda(shop)
-    if plan.installer == "pip":
+    if _is_overlay(recipe):
+        venv.create_venv(shop)
+        venv.show_base_packages(shop)
+        if recipe.has_actions or "pip" in plan.packages:
+            venv.provide_pip(shop, visible="pip" in plan.packages)
+    elif plan.installer == "pip":
         venv.create_venv(shop)
         if recipe.has_actions:
             venv.provide_pip(shop, visible=False)
-    elif recipe.has_actions and plan.python:
-        venv.create_venv(shop)
-        venv.show_callers_packages(shop)
-        venv.provide_pip(shop, visible="pip" in plan.packages)
 
     if plan.installer == "julia" or (plan.language == "julia" and recipe.has_actions):
         julia.use_project(shop)
     if plan.language == "r" and recipe.has_actions:
         (shop.folder / "r").mkdir()
         shop.put_first("R_LIBS", shop.folder / "r")
+
+
+def _is_overlay(recipe: Recipe) -> bool:
+    if recipe.plan.installer == "pip":
+        return recipe.installs_over_base
+    return recipe.has_actions and recipe.plan.python is not None
 
 
 def _divert_conda(shop: Workshop) -> None:
@@ -92,7 +99,7 @@ def _packages(shop: Workshop) -> dict[str, str]:
     plan = shop.recipe.plan
     if plan.installer == "julia":
         return julia.julia_packages(shop)
-    is_overlay = plan.installer != "pip" and shop.prepared.settings.get("VIRTUAL_ENV")
+    is_overlay = _is_overlay(shop.recipe) and shop.prepared.settings.get("VIRTUAL_ENV")
     packages = dict(plan.packages) if is_overlay else {}
     for record in shop.folder.glob("conda*/conda-meta/*-*-*.json"):
         name, version, _ = record.stem.rsplit("-", 2)

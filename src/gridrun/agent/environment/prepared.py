@@ -15,7 +15,7 @@ _STARTUP_FOLDER = os.path.join(os.path.dirname(__file__), "startup")
 class Prepared:
     plan: EnvironmentPlan
     python: str | None
-    packages: dict[str, str] | None = None  # None when nothing was built
+    packages: dict[str, str] | None = None  # None when they are those of the stored plan
     built_files: Path | None = None  # to copy over each working folder
 
     settings: dict[str, str | None] = field(default_factory=dict)  # None removes a variable

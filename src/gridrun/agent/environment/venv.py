@@ -3,13 +3,15 @@
 import os
 import re
 import shlex
+import sys
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
 from gridrun.agent.environment.pip_settings import index_settings
 from gridrun.agent.environment.shell import BuildFailed
 from gridrun.agent.environment.workshop import Workshop
-from gridrun.spec.environment import TREE
+from gridrun.spec.environment import TREE, VARIABLE
 
 # Lines of a requirements file that uv takes only as arguments, or has no use for.
 _AS_ARGUMENTS = {
@@ -22,7 +24,7 @@ _AS_ARGUMENTS = {
 
 
 def create_venv(shop: Workshop) -> None:
-    """An empty one, from the caller's Python unless the project needs another version."""
+    """An empty one, from the base Python unless the project needs another version."""
     plan, venv = shop.recipe.plan, shop.folder / "venv"
     python = plan.python_request or plan.python
     shop.run(
@@ -34,17 +36,23 @@ def create_venv(shop: Workshop) -> None:
     shop.put_first("PATH", venv / "bin")
 
 
-def show_callers_packages(shop: Workshop) -> None:
-    """Make the environment an overlay: it sees the caller's packages, and installs hide them."""
+def show_base_packages(shop: Workshop) -> None:
+    """Make the environment an overlay: it sees the base's packages, and installs hide them."""
     plan, venv = shop.recipe.plan, shop.folder / "venv"
     # --system-site-packages would see the base Python's packages, not a virtual environment's.
     lines = [f"import site; site.addsitedir({folder!a})\n" for folder in plan.site_folders]
     (_site_folder(venv) / "zz_callers_packages.pth").write_text("".join(lines))
 
-    # A script such as torchrun or pip names the caller's Python in its first line.
-    for script in Path(plan.python or "").parent.iterdir():
-        if not os.path.lexists(venv / "bin" / script.name) and _runs_python(script, script.parent):
-            _write_launcher(venv, script.name, str(script))
+    # A script such as torchrun or pip names the base Python in its first line. In an image it may
+    # lie in /usr/local/bin, with that Python in /usr/bin.
+    python = Path(plan.python or "")
+    on_path = map(Path, os.get_exec_path(shop.recipe.variables) if plan.portable else ())
+    taken = set(os.listdir(venv / "bin"))
+    for folder in filter(Path.is_absolute, (*on_path, python.parent)):
+        for script in folder.glob("*") if os.access(folder, os.R_OK) else ():
+            if script.name not in taken and _runs_python(script, python):
+                _write_launcher(venv, script.name, str(script))
+            taken.add(script.name)
 
 
 def provide_pip(shop: Workshop, *, visible: bool) -> None:
@@ -57,10 +65,13 @@ def provide_pip(shop: Workshop, *, visible: bool) -> None:
             *base.glob(f"lib/{site.parent.name}/ensurepip/_bundled/pip-*.whl"),
             *base.glob("share/python-wheels/pip-*.whl"),  # Debian
         ]
-        source = ["--no-index", str(bundled[0])] if bundled else ["pip"]
-        try:
-            _uv_install(shop, "Installing pip", ["--quiet", *source], offline=bool(bundled))
-        except BuildFailed:
+        # An image's Python may bring none. pip is pure Python, so the agent's own can serve.
+        bundled += Path(sys.base_prefix).glob("lib/python*/ensurepip/_bundled/pip-*.whl")
+        for source in (*(["--no-index", str(wheel)] for wheel in bundled[:1]), ["pip"]):
+            with suppress(BuildFailed):
+                _uv_install(shop, "Installing pip", ["--quiet", *source], offline=source != ["pip"])
+                break
+        else:
             shop.steps.say("Going on without pip, which the actions may not need.")
     for name in ("pip", "pip3", _site_folder(venv).parent.name.replace("python", "pip")):
         _write_launcher(venv, name, "-m", "pip")
@@ -75,17 +86,45 @@ def install_requirements(shop: Workshop) -> None:
         if option not in _AS_ARGUMENTS:
             lines.append(line)
         elif argument := _AS_ARGUMENTS[option]:
-            arguments.append(argument + value)
+            arguments.append(argument + _expanded(value, shop))
+    written = []
     for option, content in (("--requirement", lines), ("--constraint", plan.constraints)):
         if content:
-            path = shop.folder / f"{option[2:]}s.txt"
-            path.write_text("".join(f"{_located(line, shop)}\n" for line in content), "utf-8")
+            written.append(path := shop.folder / f"{option[2:]}s.txt")
+            text = "".join(f"{_located(line, shop)}\n" for line in content)
+            path.write_text(_expanded(text, shop), "utf-8", "surrogateescape")
             arguments += [option, _relative(path, shop)]
     if "pyproject.toml" in plan.files:
         shop.write_carried_files()
         arguments += ["--requirement", "pyproject.toml"]
     if "--requirement" in arguments:
-        _uv_install(shop, f"Installing {plan.dependency_file}", arguments)
+        with _base_in_sight(shop):
+            _uv_install(shop, f"Installing {plan.dependency_file}", arguments)
+    for path in written if plan.portable else ():
+        path.unlink()  # It may hold secrets. A build that fails is removed whole.
+
+
+def _base_in_sight(shop: Workshop) -> AbstractContextManager[None]:
+    if not shop.recipe.installs_over_base:
+        return nullcontext()
+    from gridrun.agent.environment.stand_ins import stand_ins
+
+    return stand_ins(_site_folder(shop.folder / "venv"), shop.recipe.base)
+
+
+def _expanded(text: str, shop: Workshop) -> str:
+    """A portable plan may have a variable anywhere in a line, and uv expands them only in URLs."""
+    plan, variables = shop.recipe.plan, shop.recipe.variables
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in variables:
+            raise BuildFailed(
+                f"{plan.dependency_file} names {match[0]}, which is not set on this cluster. "
+                f"Pass --env {match[1]} or --secret {match[1]}."
+            )
+        return variables[match[1]].strip()
+
+    return VARIABLE.sub(value, text) if plan.portable else text
 
 
 def _uv_install(shop: Workshop, what: str, arguments: list[str], *, offline: bool = False) -> None:
@@ -133,7 +172,7 @@ def _site_folder(venv: Path) -> Path:
     return next(venv.glob("lib/*/site-packages"))
 
 
-def _runs_python(script: Path, folder: Path) -> bool:
+def _runs_python(script: Path, python: Path) -> bool:
     try:
         if not script.is_file():
             return False
@@ -143,7 +182,9 @@ def _runs_python(script: Path, folder: Path) -> bool:
         return False
     # For a path that is long or has spaces, installers write a /bin/sh line, then this one.
     line = head[1] if head[1:] and head[1].startswith(b"'''exec'") else head[0]
-    return head[0].startswith(b"#!") and os.fsencode(folder / "python") in line
+    named = re.search(re.escape(os.fsencode(python.parent / "python")) + rb"[\w.]*", line)
+    is_same = named and os.path.realpath(os.fsdecode(named[0])) == os.path.realpath(python)
+    return head[0].startswith(b"#!") and bool(is_same)
 
 
 def _write_launcher(venv: Path, name: str, *arguments: str) -> None:

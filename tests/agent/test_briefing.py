@@ -1,0 +1,39 @@
+import dataclasses
+import os
+import stat
+from types import SimpleNamespace
+
+import pytest
+
+from gridrun.agent.briefing import settled
+from gridrun.agent.output import hidden
+from gridrun.spec.protocol import Briefing
+
+
+def briefing(portable=True, **changes):
+    spec = SimpleNamespace(environment=SimpleNamespace(portable=portable), env={"MINE": None})
+    plain = Briefing(run_name="r", owner="alice", team="t", spec=spec, variables={"MINE": "theirs"})
+    return dataclasses.replace(plain, **changes)
+
+
+@pytest.mark.parametrize("portable", [True, False])
+def test_only_a_portable_run_gets_the_machines_variables_and_never_the_agents(tmp_path, portable):
+    private = dict.fromkeys(("GRID_API_KEY", "GRID_URL", "GRID_LAUNCH_TOKEN"), "private")
+    machine = {"PATH": "/image", "MINE": "the image's", **private}
+    variables = settled(briefing(portable), machine, tmp_path / "files").variables
+    assert variables == {"MINE": "theirs"} | ({"PATH": "/image"} if portable else {})
+
+
+def test_a_file_is_private_and_a_variable_names_it(tmp_path):
+    path = settled(briefing(files={"../KEY": "a\né"}), {}, tmp_path / "f").variables["../KEY"]
+    assert os.path.dirname(path) == str(tmp_path / "f")
+    assert stat.S_IMODE(os.stat(path).st_mode) == 0o600
+    with open(path, encoding="utf-8") as file:
+        assert file.read() == "a\né"
+
+
+def test_a_value_is_hidden_whole_and_by_its_long_lines(tmp_path):
+    value = "{\n  first-line\r\n  second-line\n}"
+    masked = settled(briefing(masked=[value]), {}, tmp_path).masked
+    assert hidden(f"{value} theirs", masked) == "******** ********"
+    assert hidden("1: second-line }", masked) == "1: ******** }"
