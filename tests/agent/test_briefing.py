@@ -1,6 +1,8 @@
 import dataclasses
 import os
 import stat
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -37,3 +39,27 @@ def test_a_value_is_hidden_whole_and_by_its_long_lines(tmp_path):
     masked = settled(briefing(masked=[value]), {}, tmp_path).masked
     assert hidden(f"{value} theirs", masked) == "******** ********"
     assert hidden("1: second-line }", masked) == "1: ******** }"
+
+
+BROKEN_AGENT = """
+import os, pathlib, sys
+from unittest import mock
+from gridrun.agent import worker
+from tests.agent.test_briefing import briefing
+
+def fail(launch, assignment, briefing, *_):
+    raise ValueError(open(briefing.variables["KEY"]).read())
+
+given = briefing(masked=["hunter22"], files={"KEY": "hunter22"})
+worker.Attempt, worker.ServerLink = fail, mock.Mock()
+worker.ServerLink().claim().briefing = given
+launch = b'{"placement": "p", "run": "r", "server": "unused", "token": "t"}'
+worker.Worker(*[pathlib.Path(sys.argv[1])] * 3).serve([launch])
+"""
+
+
+def test_an_agent_that_breaks_leaves_no_secret_in_a_file_or_its_last_words(tmp_path):
+    argv, path = [sys.executable, "-c", BROKEN_AGENT, tmp_path], os.pathsep.join(sys.path)
+    done = subprocess.run(argv, env={"PYTHONPATH": path}, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "ValueError: ********")
+    assert list(tmp_path.iterdir()) == []

@@ -1,5 +1,6 @@
 """Portable plans. The `caller` fixture's Python plays the cluster's."""
 
+import hashlib
 import os
 import shutil
 
@@ -59,6 +60,16 @@ def test_only_what_the_base_lacks_is_installed(caller, in_index):
     assert caller.evaluate(prepared, code) == "2.5.0a0+nv 2.0"
     assert prepared.packages.items() >= {"torch": "2.5.0a0+nv", "old": "2.0"}.items()
     assert sorted(caller.prefix.rglob("*")) == before
+
+
+def test_a_file_with_hashes_keeps_the_bases_packages_too(caller):
+    caller.install("torch", "2.5")
+    wheels = {"torch==2.5": caller.publish("torch", "2.5")}
+    wheels["timm==1.0"] = caller.publish("timm", "1.0", ["torch"])
+    digests = {pin: hashlib.sha256(wheel.read_bytes()).hexdigest() for pin, wheel in wheels.items()}
+    lines = [f"{pin} --hash=sha256:{digest}" for pin, digest in digests.items()]
+    caller.write({"requirements.txt": "\n".join(["--require-hashes", *lines])})
+    assert overlay(prepare(caller)) == ["timm-1.0"]
 
 
 def test_pip_in_an_action_sees_the_base_and_its_programs_see_the_overlay(caller):

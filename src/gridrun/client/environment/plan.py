@@ -123,9 +123,14 @@ def plan_portable_environment(
 
 
 def _what_it_gets(plan: EnvironmentPlan) -> str:
-    base = "Python" if plan.language == "python" and plan.installer != "julia" else "programs"
-    added = f", plus what {plan.dependency_file} needs beyond that" if plan.installer else ""
-    return f"Environment: the cluster's {base}{added}. Of your variables, only --env's are sent."
+    name = plan.dependency_file
+    what = {
+        "pip": f"the cluster's Python, plus what it lacks of {name}",
+        "conda": f"built from {name}, unless the cluster's Python satisfies it",
+        "julia": f"the cluster's Julia, with the packages of {name}",
+        None: "the cluster's Python" if plan.language == "python" else "the cluster's programs",
+    }[plan.installer]
+    return f"Environment: {what}. Your variables stay here unless --env names them."
 
 
 def _spellings(root: Path, start_folder: str, variables: Mapping[str, str]) -> tuple[str, ...]:
