@@ -61,6 +61,10 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
     multiple=True,
     help="Set a variable, or without a value, mask yours in logs.",
 )
+@click.option("--secret", metavar="NAME", multiple=True, help="Set this variable to your secret.")
+@click.option(
+    "--credential", metavar="NAME", multiple=True, help="Give it this cloud or git credential."
+)
 @click.option(
     "--datastore",
     metavar="NAME[:VERSION]",

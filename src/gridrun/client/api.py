@@ -1,15 +1,13 @@
 """The server's routes as methods. The CLI and the SDK both stand on this."""
 
-import os
 import time
 from collections.abc import Iterator
 from typing import Literal, Self, cast
 
-from gridrun.client import personal
+from gridrun.client import personal, remote
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
 from gridrun.spec.datastores import UploadEnd, UploadStart, parse_reference
-from gridrun.spec.errors import GridError, Unauthorized, Unreachable
 from gridrun.spec.home import Home
 from gridrun.spec.names import split_experiment_name
 from gridrun.spec.run import Needs, Submission
@@ -35,19 +33,19 @@ class Client:
 
     @classmethod
     def from_environment(cls) -> Self:
-        if not (url := os.environ.get("GRID_URL")):
-            return cls(personal.connect(Home.from_environment()))
-        key = os.environ.get("GRID_API_KEY", "").strip()
-        if not (key and key.isascii() and key.isprintable()):
-            raise Unauthorized(
-                "GRID_URL is set, and GRID_API_KEY holds no key. Set both or neither."
-            )
-        return cls(Http(url, key, _retry_briefly))
+        if login := remote.chosen():
+            return cls(remote.connect(login))
+        return cls(personal.connect(Home.from_environment()))
+
+    @staticmethod
+    def is_remote() -> bool:
+        """Whether a server was named, by GRID_URL or `grid login`. Makes no request."""
+        return remote.is_chosen()
 
     @staticmethod
     def has_server() -> bool:
         """Whether there is one to ask, without making a GRID_HOME just for that."""
-        return bool(os.environ.get("GRID_URL")) or Home.from_environment().database.exists()
+        return Client.is_remote() or Home.from_environment().database.exists()
 
     def __enter__(self) -> Self:
         return self
@@ -172,15 +170,3 @@ class Client:
             yield state
             time.sleep(0.1)
         yield state
-
-
-def _retry_briefly(error: GridError, failures: int) -> None:
-    if isinstance(error, Unauthorized):
-        raise Unauthorized(
-            "The server at GRID_URL does not accept GRID_API_KEY. Set it to that server's key."
-        ) from error
-    if not isinstance(error, Unreachable):
-        raise error
-    if failures > 5:
-        raise Unreachable(f"{error} Check GRID_URL, or unset it to use this machine.") from error
-    time.sleep(0.05 * 2**failures)

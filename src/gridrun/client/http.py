@@ -1,23 +1,34 @@
 """HTTP to a gridrun server, over TCP or a Unix socket, with nothing slow to import."""
 
 import contextlib
+import functools
 import http.client
 import json
 import socket
+import ssl
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
-from gridrun.spec.errors import GridError, InvalidInput, Unavailable, Unreachable, error_from_wire
+from gridrun.spec.errors import (
+    GridError,
+    InvalidInput,
+    Refused,
+    Unavailable,
+    Unreachable,
+    error_from_wire,
+)
 from gridrun.spec.host import short_socket_path
 from gridrun.spec.units import MIB
-from gridrun.spec.wire import encode
+from gridrun.spec.version import CLIENT_PROTOCOL, PROTOCOL_HEADER, VERSION, VERSION_HEADER
+from gridrun.spec.wire import encode_request
 
 T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 300
 _PROXY_REFUSALS = (408, 413, 429)  # what a proxy in front of a real server may answer
+_PROXY_FINDS_NONE = (502, 503, 504)
 _NOT_OURS = "What answers at {} is no gridrun server: {}. Check the address."
 
 
@@ -27,14 +38,23 @@ class Http:
     `recover(error, failures)` runs after each failure. It returns to try again, or raises.
     """
 
-    def __init__(self, address: str, key: str, recover: Callable[[GridError, int], None]) -> None:
+    def __init__(
+        self,
+        address: str,
+        key: str,
+        recover: Callable[[GridError, int], None],
+        *,
+        authority: str | None = None,
+    ) -> None:
         self.address = address
         self.key = key
+        self.authority = authority  # a certificate to trust beside the system's, as PEM
+        self.has_answered = False
         self._recover = recover
         self._idle: list[http.client.HTTPConnection] = []
 
     def json(self, method: str, path: str, value: object = None, *, retry: bool = True) -> Any:
-        body = b"" if value is None else encode(value)
+        body = b"" if value is None else encode_request(value)
         answer = self.call(method, path, body, retry=retry)
         try:
             return json.loads(answer)
@@ -77,17 +97,23 @@ class Http:
         try:
             connection = self._idle.pop()
         except IndexError:
-            connection = _connection_to(self.address)
+            connection = _connection_to(self.address, self.authority)
         try:
             try:
                 self._send(connection, method, path, body)
                 response = connection.getresponse()
+            except ssl.SSLCertVerificationError as error:
+                raise Refused(
+                    f"The certificate of {self.address} is not trusted: {error.verify_message}. "
+                    "If your own authority signed it, give that to `grid login --ca_file`."
+                ) from error
             except OSError as error:
                 raise ConnectionError(error.errno, error.strerror or str(error)) from error
             if response.status >= 300:
                 raise _refusal(self.address, response.status, response.read())
+            self.has_answered = True
             yield response
-        except (ConnectionError, TimeoutError, http.client.HTTPException) as error:
+        except (ConnectionError, TimeoutError, ssl.SSLError, http.client.HTTPException) as error:
             connection.close()
             self.close()
             why = getattr(error, "strerror", None) or "the connection broke"
@@ -102,9 +128,11 @@ class Http:
     ) -> None:
         if not self.address.startswith("unix:"):
             path = urlsplit(self.address).path.rstrip("/") + path
-        headers = {"Authorization": f"Bearer {self.key}"}
+        headers = {VERSION_HEADER: VERSION, PROTOCOL_HEADER: str(CLIENT_PROTOCOL)}
+        if self.key:
+            headers["Authorization"] = f"Bearer {self.key}"
         # A server that refuses a large body closes early, and its answer says more than the break.
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(BrokenPipeError, ssl.SSLEOFError):
             if isinstance(body, Path):
                 with open(body, "rb") as file:
                     headers["Content-Length"] = str(body.stat().st_size)
@@ -135,19 +163,30 @@ class _UnixConnection(http.client.HTTPConnection):
             self.sock.connect(path)
 
 
-def _connection_to(address: str) -> http.client.HTTPConnection:
+def _connection_to(address: str, authority: str | None) -> http.client.HTTPConnection:
     if address.startswith("unix:"):
         return _UnixConnection(Path(address.removeprefix("unix:")))
-    kinds: dict[str, type[http.client.HTTPConnection]]
-    kinds = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
     with contextlib.suppress(ValueError, http.client.InvalidURL):
         url = urlsplit(address)
-        if url.scheme in kinds and url.hostname and url.path.isascii():
+        if url.scheme in ("http", "https") and url.hostname and url.path.isascii():
             url.hostname.encode("idna")  # as a socket would, which fails on an empty label
-            return kinds[url.scheme](
-                url.hostname, url.port, timeout=_TIMEOUT_SECONDS, blocksize=MIB
-            )
+            patience: dict[str, Any] = {"timeout": _TIMEOUT_SECONDS, "blocksize": MIB}
+            if url.scheme == "http":
+                return http.client.HTTPConnection(url.hostname, url.port, **patience)
+            trust = _trusting(authority)
+            return http.client.HTTPSConnection(url.hostname, url.port, context=trust, **patience)
     raise InvalidInput(f"{address!r} is no server's address. Write it like https://HOST:PORT.")
+
+
+@functools.cache
+def _trusting(authority: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if authority:
+        try:
+            context.load_verify_locations(cadata=authority)
+        except (ssl.SSLError, TypeError) as error:
+            raise Refused("The authority's file holds no certificate in PEM form.") from error
+    return context
 
 
 def _refusal(address: str, status: int, body: bytes) -> GridError:
@@ -157,4 +196,8 @@ def _refusal(address: str, status: int, body: bytes) -> GridError:
     except (ValueError, KeyError, TypeError):
         if status < 500 and status not in _PROXY_REFUSALS:
             return Unavailable(_NOT_OURS.format(address, f"it sent HTTP status {status}"))
+        if status in _PROXY_FINDS_NONE:
+            return Unreachable(f"The proxy at {address} finds no server (HTTP status {status}).")
+        if status == 413:
+            return Refused(f"The proxy at {address} refuses a body this large. Raise its limit.")
         return Unavailable(f"The server failed with HTTP status {status}. Its log says why.")

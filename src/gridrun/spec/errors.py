@@ -41,6 +41,20 @@ class Forbidden(GridError):
     http_status = 403
 
 
+class TooLarge(GridError):
+    http_status = 413
+
+
+class Throttled(GridError):
+    """This address has sent too many bad requests."""
+
+    http_status = 429
+
+
+class Incompatible(GridError):
+    """The client and the server are too far apart. The message says which to upgrade."""
+
+
 class Superseded(GridError):
     """The Placement that an agent speaks for is over, so its writes are refused."""
 

@@ -52,6 +52,15 @@ class Home:
         return path
 
     @property
+    def login(self) -> Path:
+        """The shared server that `grid login` chose, and the key for it."""
+        return self.root / "login" / "login.json"
+
+    @property
+    def secret_key(self) -> Path:
+        return self.root / "server" / "secret.key"
+
+    @property
     def database(self) -> Path:
         return self.root / "server" / "grid.db"
 

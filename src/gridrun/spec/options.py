@@ -35,6 +35,8 @@ class RunOptions:
     framework: str | None = None
     setup: tuple[str, ...] = ()
     env: dict[str, str | None] = field(default_factory=dict)  # None forwards the caller's value
+    secret: tuple[str, ...] = ()
+    credential: tuple[str, ...] = ()
 
     on_build_start: tuple[str, ...] = ()
     on_build_end: tuple[str, ...] = ()

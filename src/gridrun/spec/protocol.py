@@ -45,6 +45,8 @@ class Briefing:
     team: str
     spec: RunSpec
     variables: dict[str, str]
+    masked: list[str] = field(default_factory=list)  # values to hide in all output
+    files: dict[str, str] = field(default_factory=dict)  # content, by the variable for its path
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -121,6 +121,8 @@ class RunSpec:
     cluster: str = LOCAL
     actions: ActionLists = ActionLists()
     env: dict[str, str | None] = field(default_factory=dict)  # None is forwarded, and secret
+    secrets: tuple[str, ...] = ()  # by name; an Attempt gets the values as they are then
+    credentials: tuple[str, ...] = ()
     mounts: list[Mount] = field(default_factory=list)
     datastores: list[Attachment] = field(default_factory=list)
     scratch_path: str | None = None

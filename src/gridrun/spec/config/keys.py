@@ -35,6 +35,8 @@ _TRAIN_OPTIONS: dict[str, Reader] = {
     "framework": readers.optional_text,
     "setup": readers.texts,
     "env": readers.environment,
+    "secret": readers.texts,
+    "credential": readers.texts,
     "datastore": readers.texts,
     "datastore_name": readers.optional_text,
     "datastore_version": readers.version,
