@@ -2,10 +2,10 @@ import pytest
 
 
 @pytest.fixture
-def storage(tmp_path):
+def storage(tmp_path, database_url):
     from tests.support.storage import Storage
 
-    storage = Storage(tmp_path / "server")
+    storage = Storage(tmp_path / "server", database=database_url)
     yield storage
     storage.db.close()
 
@@ -13,3 +13,27 @@ def storage(tmp_path):
 @pytest.fixture
 def depot(storage):
     return storage.new_team()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.postgres import running_postgres
+
+    with running_postgres() as service:
+        yield service
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request):
+    """An empty database of each kind. An empty URL stands for SQLite in the server's folder."""
+    return "" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """A shared server with `local` on, which other tests use too. Make your own team in it."""
+    from tests.support.shared import SharedServer
+
+    with SharedServer(tmp_path_factory.mktemp("team")) as server:
+        server.admin("admin", "set", "local", "on")
+        yield server

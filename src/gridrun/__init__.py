@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from gridrun.client.sdk.datastores import Datastore, list_datastores
     from gridrun.client.sdk.runs import Experiment, Run, list_runs
     from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
+    from gridrun.client.sdk.signing_in import login
     from gridrun.spec.errors import GridError
     from gridrun.spec.version import VERSION as __version__
 
@@ -26,6 +27,7 @@ __all__ = [
     "list_artifacts",
     "list_datastores",
     "list_runs",
+    "login",
 ]
 
 _MODULES = {
@@ -33,6 +35,7 @@ _MODULES = {
     "client.sdk.datastores": ("Datastore", "list_datastores"),
     "client.sdk.runs": ("Experiment", "Run", "list_runs"),
     "client.sdk.settings": ("Actions", "Resources", "ScratchSpace"),
+    "client.sdk.signing_in": ("login",),
     "spec.errors": ("GridError",),
 }
 

@@ -37,7 +37,9 @@ class Server:
         self.backend = RecordingBackend()
         vars(self.backend).update(vars(site.backends["local"]))
         site.backends["local"] = self.backend
-        self.depot = TeamDepot(site.snapshots, site.store, site.db, site.owner.team, folder)
+        self.depot = TeamDepot(
+            site.snapshots, site.store, site.db, site.owner.team, folder, site.owner.id
+        )
         self.step = Reconciler(site).step
 
     def snapshot(self):

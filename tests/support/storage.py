@@ -6,9 +6,9 @@ import stat
 from pathlib import Path
 
 from gridrun.server.collector import Collector
-from gridrun.server.db.database import Database
+from gridrun.server.db.database import open_database
 from gridrun.server.db.tables import teams
-from gridrun.server.snapshots import Snapshots, doom, own
+from gridrun.server.snapshots import Snapshots, Writer, doom, own
 from gridrun.server.store import FolderStore
 from gridrun.snapshots.entries import Found, Piece
 from gridrun.snapshots.reader import Snapshot
@@ -18,11 +18,11 @@ from gridrun.spec.names import new_id
 
 
 class Storage:
-    def __init__(self, folder, store=None):
+    def __init__(self, folder, store=None, database=""):
         self.folder = folder
         self.now = 1e9
         (folder / "store").mkdir(parents=True)
-        self.db = Database(folder / "grid.db")
+        self.db = open_database(database, folder / "grid.db")
         self.store = store or FolderStore(folder / "store")
         self.snapshots = Snapshots(self.db, self.store, lambda: self.now)
         self.collector = Collector(self.db, self.store, self.snapshots.being_read, lambda: self.now)
@@ -38,26 +38,26 @@ class Storage:
 
 
 class TeamDepot:
-    def __init__(self, snapshots, store, db, team, scratch):
-        self.team, self.db = team, db
+    def __init__(self, snapshots, store, db, team, scratch, writer="tester"):
+        self.team, self.db, self.as_writer = team, db, Writer(team, writer)
         self._snapshots, self._store, self._scratch = snapshots, store, scratch
 
     def find(self, snapshot, hashes):
-        return [Piece(*piece) for piece in self._snapshots.find(self.team, snapshot, hashes)]
+        return [Piece(*piece) for piece in self._snapshots.find(self.as_writer, snapshot, hashes)]
 
     def lease(self, snapshot, packs):
-        return set(self._snapshots.lease(self.team, snapshot, list(packs)))
+        return set(self._snapshots.lease(self.as_writer, snapshot, list(packs)))
 
     def check(self, snapshot, pack):
         self._snapshots.check(self.team, snapshot, pack)
 
     def put_pack(self, snapshot, pack, data):
-        self._snapshots.put_pack(self.team, snapshot, pack, data)
+        self._snapshots.put_pack(self.as_writer, snapshot, pack, data)
 
     def seal(self, snapshot, manifest):
         with self._store.draft() as draft:
             shutil.copyfile(manifest, draft)
-            self._snapshots.seal(self.team, snapshot, draft)
+            self._snapshots.seal(self.as_writer, snapshot, draft)
 
     def fetch_manifest(self, snapshot, destination):
         destination.write_bytes(b"".join(self._snapshots.manifest(self.team, snapshot)[1]))
@@ -77,7 +77,7 @@ class TeamDepot:
 
     def keep(self, snapshot):
         with self.db.write() as conn:
-            own(conn, self.team, snapshot)
+            own(conn, self.as_writer, snapshot)
 
     def drop(self, snapshot):
         with self.db.write() as conn:

@@ -2,7 +2,7 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 
@@ -16,6 +16,7 @@ from gridrun.spec.run import Allocation, Needs
 class BackendContext:
     home: Home
     on_change: Callable[[], None]  # to call, from any thread, when `observe` has news
+    variables: Mapping[str, str]  # for the processes that it starts on this machine
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
     "--env",
     metavar="KEY[=VALUE]",
     multiple=True,
-    help="Set a variable, or without a value, mask yours in logs.",
+    help="Set a variable, or without a value, forward yours, masked in logs.",
 )
 @click.option("--secret", metavar="NAME", multiple=True, help="Set this variable to your secret.")
 @click.option(
@@ -79,7 +79,7 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
     "--mount",
     metavar="SOURCE:PATH[:ro]",
     multiple=True,
-    help="Show a folder or file of this machine at PATH.",
+    help="Show a folder or file of the machine that runs it at PATH.",
 )
 @click.option("--scratch_size", type=float, metavar="GB", help="Give an empty scratch folder.")
 @click.option("--scratch_mount_path", metavar="PATH", help="Where. [default: /tmp/scratch]")

@@ -1,10 +1,18 @@
 """`grid server`."""
 
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
 import click
 
 from gridrun.cli.output import Output, pass_output
 from gridrun.client import personal
+from gridrun.spec.errors import InvalidInput
 from gridrun.spec.home import Home, ServerCard
+from gridrun.spec.server_settings import FIELDS, HANDED_OVER, read_settings
+from gridrun.spec.wire import to_json
 
 
 @click.group()
@@ -12,10 +20,34 @@ def server() -> None:
     """The personal server starts by itself, and exits after 10 minutes with nothing to do."""
 
 
+def _with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    for name, field in reversed(FIELDS.items()):
+        about = field.metadata
+        if about["secret"]:
+            in_file = "The same, read from a file."
+            command = click.option(f"--{name}_file", metavar="FILE", help=in_file)(command)
+        default = "on" if field.default is True else field.default
+        words = about["help"] + (f" [default: {default}]" if default else "")
+        command = click.option(f"--{name}", metavar=about["metavar"], help=words)(command)
+    return command
+
+
 @server.command()
+@click.option("--foreground", is_flag=True, help="Be a shared server, with the settings below.")
+@click.option("--config", type=click.Path(path_type=Path), help="A YAML file of those settings.")
+@_with_settings
 @pass_output
-def start(out: Output) -> None:
-    """Start it, unless it runs."""
+def start(out: Output, /, foreground: bool, config: Path | None, **flags: str | None) -> None:
+    """Start the personal server, unless it runs; or be a shared one until SIGTERM.
+
+    Each setting is also a variable: GRID_SERVER_PORT for --port. Flags win, then variables.
+    """
+    if foreground:
+        settings = read_settings(flags, os.environ, config)
+        command = [sys.executable, "-P", "-m", "gridrun.server", "--shared"]
+        os.execve(sys.executable, command, os.environ | {HANDED_OVER: to_json(settings)})
+    if given := [name for name, value in {"config": config, **flags}.items() if value is not None]:
+        raise InvalidInput(f"--{given[0]} is a setting of a shared server. Add --foreground.")
     home = Home.from_environment()
     _show(out, home, personal.ensure_running(home))
 
@@ -23,7 +55,7 @@ def start(out: Output) -> None:
 @server.command()
 @pass_output
 def stop(out: Output) -> None:
-    """Stop it. Running Experiments go on; queued ones wait for its next start."""
+    """Stop the personal server. Running Experiments go on; queued ones wait for its next start."""
     home = Home.from_environment()
     stopped = personal.stop(home)
     out.result(
@@ -34,7 +66,7 @@ def stop(out: Output) -> None:
 @server.command()
 @pass_output
 def status(out: Output) -> None:
-    """Say whether it runs. This never starts it."""
+    """Say whether the personal server runs. This never starts it."""
     home = Home.from_environment()
     _show(out, home, personal.running(home))
 

@@ -7,6 +7,7 @@ from typing import Literal, Self, cast
 from gridrun.client import personal, remote
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
+from gridrun.client.people import People
 from gridrun.spec.datastores import UploadEnd, UploadStart, parse_reference
 from gridrun.spec.home import Home
 from gridrun.spec.names import split_experiment_name
@@ -30,6 +31,7 @@ class Client:
     def __init__(self, http: Http) -> None:
         self.http = http
         self.depot = HttpDepot(http)
+        self.people = People(http)
 
     @classmethod
     def from_environment(cls) -> Self:

@@ -1,16 +1,32 @@
-"""Runs the personal server for GRID_HOME. Clients start it; users need not."""
+"""Runs the personal server for GRID_HOME; with `--shared`, the one that `grid server` describes."""
 
-import logging
+import os
 import sys
 
-from gridrun.server.personal import serve
 from gridrun.spec.errors import GridError
 from gridrun.spec.home import Home
+from gridrun.spec.server_settings import HANDED_OVER, ServerSettings
+from gridrun.spec.wire import decode
 
-if __name__ == "__main__":
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("gridrun").setLevel(logging.INFO)
+
+def _serve_shared() -> None:
+    from gridrun.server.shared import serve
+
+    try:
+        serve(decode(os.environ.pop(HANDED_OVER), ServerSettings))
+    except GridError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+
+
+def _serve_personal() -> None:
+    from gridrun.server.personal import serve
+
     try:
         serve(Home.from_environment())
     except GridError as error:
         sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    _serve_shared() if sys.argv[1:] == ["--shared"] else _serve_personal()

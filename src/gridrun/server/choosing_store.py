@@ -1,50 +1,85 @@
 """Which store an installation uses. The choice is recorded, since its data is there."""
 
 import os
+from pathlib import Path
 
 import sqlalchemy as sa
 
+from gridrun.server.db import facts
 from gridrun.server.db.database import Database
-from gridrun.server.db.tables import packs, settings, snapshots
+from gridrun.server.db.tables import packs, snapshots
 from gridrun.server.store import FolderStore, Store
 from gridrun.snapshots.buckets import Bucket, BucketAddress, is_bucket_url, locate
-from gridrun.spec.errors import Conflict, InvalidInput
+from gridrun.spec.errors import Conflict, InvalidInput, Refused
 from gridrun.spec.home import Home
+from gridrun.spec.server_settings import ServerSettings
 from gridrun.spec.wire import decode, to_json
 
-_THE_STORE = settings.c.key == "store"
+_FOLDER = "file://"
 
 
-def open_store(db: Database, home: Home) -> tuple[Store, str | None]:
-    """The store, and its URL if it is a bucket. GRID_STORE can choose while nothing is stored."""
+def open_store(
+    db: Database, home: Home, settings: ServerSettings | None
+) -> tuple[Store, str | None]:
+    """The store, and its URL unless it is the default. It can be chosen while nothing is stored."""
     with db.read() as conn:
-        recorded = conn.scalar(sa.select(settings.c.value).where(_THE_STORE))
+        recorded = facts.get(conn, "store")
         is_used = any(
             conn.execute(sa.select(table).limit(1)).first() for table in (snapshots, packs)
         )
     address = decode(recorded, BucketAddress) if recorded else None
-    if asked := os.environ.get("GRID_STORE"):
-        if not is_bucket_url(asked):
-            raise InvalidInput(
-                "GRID_STORE must start with s3://, gs:// or az://. For a folder, set GRID_HOME."
-            )
-        wanted = locate(asked, os.environ)
+    if wanted := _asked_for(settings):
         if is_used and (address is None or address.url != wanted.url):
+            place = address.url if address else home.root / "store"
             raise Conflict(
-                f"GRID_STORE is {wanted.url}, but this GRID_HOME has its data in "
-                f"{address.url if address else home.root / 'store'}. "
+                f"The store is to be {wanted.url}, but this server has its data in {place}. "
+                "To move it, use `grid admin backup`, and `restore` on a new server."
+                if settings
+                else f"GRID_STORE is {wanted.url}, but this GRID_HOME has its data in {place}. "
                 "Unset it, or use another GRID_HOME."
             )
         if address is None or address.url != wanted.url or wanted.endpoint:
             address = wanted
     if address is None:
         return FolderStore(home.folder("store")), None
+    is_new = to_json(address) != recorded
+    store = _open(address, home, is_new=is_new, is_used=is_used)
+    if is_new:
+        with db.write(durable=True) as conn:
+            facts.put(conn, "store", to_json(address))
+    return store, address.url
+
+
+def _asked_for(settings: ServerSettings | None) -> BucketAddress | None:
+    asked = settings.store if settings else os.environ.get("GRID_STORE")
+    if not asked:
+        return None
+    if is_bucket_url(asked):
+        return locate(asked, os.environ)
+    if settings is None:
+        raise InvalidInput(
+            "GRID_STORE must start with s3://, gs:// or az://. For a folder, set GRID_HOME."
+        )
+    if "://" in asked:
+        raise InvalidInput("The store must be a folder, or start with s3://, gs:// or az://.")
+    return BucketAddress(url=_FOLDER + os.path.normpath(asked))
+
+
+def _open(address: BucketAddress, home: Home, *, is_new: bool, is_used: bool) -> Store:
+    if address.url.startswith(_FOLDER):
+        root = Path(address.url.removeprefix(_FOLDER))
+        try:
+            if is_used and not (root / "drafts").is_dir():
+                raise Refused(f"{root} does not hold this server's store. Is its disk mounted?")
+            root.mkdir(parents=True, exist_ok=True)
+            if is_new and {path.name for path in root.iterdir()} - {"lost+found"}:
+                raise Refused(f"{root} is not empty. Give the store a folder of its own.")
+            return FolderStore(root)
+        except OSError as error:
+            raise Refused(f"Cannot use {root} as the store: {error.strerror}.") from error
     from gridrun.server.bucket_store import BucketStore
 
     store = BucketStore(Bucket(address, os.environ), home.folder("store") / "drafts")
-    if to_json(address) != recorded:
+    if is_new:
         store.check()
-        with db.write(durable=True) as conn:
-            conn.execute(settings.delete().where(_THE_STORE))
-            conn.execute(settings.insert(), {"key": "store", "value": to_json(address)})
-    return store, address.url
+    return store

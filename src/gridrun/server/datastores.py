@@ -8,8 +8,10 @@ import sqlalchemy as sa
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import datastore_versions as versions
 from gridrun.server.db.tables import datastores, run_datastores, runs, snapshots, users
-from gridrun.server.installation import Installation, User
-from gridrun.server.snapshots import doom, own
+from gridrun.server.installation import Installation
+from gridrun.server.people import audit
+from gridrun.server.people.user import User
+from gridrun.server.snapshots import Writer, doom, own
 from gridrun.server.times import timestamp
 from gridrun.spec.datastores import (
     SKIPPED_KEPT,
@@ -19,7 +21,7 @@ from gridrun.spec.datastores import (
     UploadStart,
     parse_reference,
 )
-from gridrun.spec.errors import Conflict, InvalidInput, NotFound, Unavailable
+from gridrun.spec.errors import Conflict, InvalidInput, NotFound
 from gridrun.spec.names import check_name, new_id
 from gridrun.spec.views import DatastoreView, UploadBegun
 from gridrun.spec.wire import decode, to_json
@@ -71,7 +73,7 @@ def begin_upload(site: Installation, user: User, name: str, start: UploadStart) 
         of_it = versions.c.datastore_id == datastore
         unfinished = versions.delete().where(of_it, ~_IS_WHOLE, versions.c.upload_key == start.key)
         earlier = conn.scalars(unfinished.returning(versions.c.snapshot_id)).all()
-        site.snapshots.open_after(conn, user.team, snapshot, earlier)
+        site.snapshots.open_after(conn, Writer(user.team, user.id), snapshot, earlier)
         made = {"upload_key": start.key, "origin": to_json(start.origin), "created_at": time.time()}
         conn.execute(
             versions.insert(), {"snapshot_id": snapshot, "datastore_id": datastore, **made}
@@ -89,7 +91,7 @@ def end_upload(site: Installation, user: User, snapshot: str, end: UploadEnd) ->
         if row is None or (end.is_sync and row.sync_origin is None):
             raise Conflict("This upload was deleted, or another took over from it. Start it again.")
         if row.version is None:
-            own(conn, user.team, snapshot)
+            own(conn, Writer(user.team, user.id), snapshot)
             changes: dict[str, object] = {"last_version": datastores.c.last_version + 1}
             if (period := decode(row.origin, Origin).sync_seconds) and not end.is_sync:
                 site.variables.save(row.datastore_id, end.credentials)
@@ -109,6 +111,9 @@ def end_upload(site: Installation, user: User, snapshot: str, end: UploadEnd) ->
                     created_at=time.time(),
                 )
             )
+            number = conn.execute(this).one().version
+            target = f"{row.owner}:{row.name}:{number}"
+            audit.record(conn, user, "datastore.create", target, sync=end.is_sync or None)
         made = _view(conn.execute(this).one())
     site.collect_soon.set()
     site.follow_soon.set()
@@ -123,7 +128,7 @@ def abandon_upload(site: Installation, user: User, snapshot: str) -> None:
         ).first():
             conn.execute(versions.delete().where(this))
             doom(conn, [snapshot])
-    _free_space(site)
+    site.free_space()
 
 
 def delete_version(site: Installation, user: User, reference: str) -> None:
@@ -131,6 +136,7 @@ def delete_version(site: Installation, user: User, reference: str) -> None:
         raise InvalidInput(f"Say which version of {reference} to delete, as NAME:VERSION.")
     with site.db.write(durable=True) as conn:
         row = _find(conn, user, reference)
+        user.must_own(row.owner_id, "delete", reference)
         pinning = sa.select(runs.c.name, users.c.name).select_from(
             run_datastores.join(runs).join(users)
         )
@@ -141,21 +147,25 @@ def delete_version(site: Installation, user: User, reference: str) -> None:
             names = ", ".join(f"the Run {run} of {owner}" for run, owner in using)
             raise Conflict(
                 f"{row.name}:{row.version} is in use by {names}. Wait, or stop it with "
-                f"`grid stop run {using[0][0]}`."
+                f"`grid stop run {using[0][1]}:{using[0][0]}`."
             )
+        audit.record(conn, user, "datastore.delete", f"{row.owner}:{row.name}:{row.version}")
         conn.execute(versions.delete().where(versions.c.snapshot_id == row.snapshot_id))
         doom(conn, [row.snapshot_id])
         if not conn.execute(
             _VERSIONS.where(datastores.c.id == row.datastore_id, _IS_WHOLE)
         ).first():
             _stop_following(site, conn, row.datastore_id)
-    _free_space(site)
+    site.free_space()
 
 
 def stop_following(site: Installation, user: User, name: str) -> bool:
     """False if the Datastore followed nothing."""
     with site.db.write(durable=True) as conn:
         row = _find(conn, user, name)
+        user.must_own(row.owner_id, "change", name)
+        if row.sync_origin is not None:
+            audit.record(conn, user, "datastore.unsync", f"{row.owner}:{row.name}")
         _stop_following(site, conn, row.datastore_id)
     return row.sync_origin is not None
 
@@ -166,14 +176,6 @@ def pin(conn: sa.Connection, user: User, run: str, attachments: Sequence[Attachm
         if not conn.execute(whole.where(versions.c.snapshot_id == one.snapshot)).first():
             raise NotFound(f"The Datastore {one} was deleted just now. Choose another version.")
         conn.execute(run_datastores.insert(), {"run_id": run, "snapshot_id": one.snapshot})
-
-
-def _free_space(site: Installation) -> None:
-    """The deletion stands even if the store cannot be reached just now."""
-    try:
-        site.collector.collect()
-    except (Unavailable, OSError):
-        site.collect_soon.set()
 
 
 def _stop_following(site: Installation, conn: sa.Connection, datastore: str) -> None:
@@ -196,7 +198,10 @@ def _find(conn: sa.Connection, user: User, text: str) -> Row:
         return row
     row = conn.execute(newest).first()
     if row is None:
-        raise NotFound(f"There is no Datastore named {name!r}. `grid datastore` lists them.")
+        whose, flag = (f"{owner}:", " --global") if owner else ("", "")
+        raise NotFound(
+            f"There is no Datastore named {whose + name!r}. `grid datastore{flag}` lists them."
+        )
     if row.version is None:
         raise NotFound(
             f"The upload of {name} is not complete. `grid datastore resume` finishes it."

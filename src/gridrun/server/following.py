@@ -3,6 +3,7 @@
 Each look is a client in a process of its own, with the credentials of the user who asked for it.
 """
 
+import contextlib
 import json
 import os
 import subprocess
@@ -33,10 +34,10 @@ _ENDPOINTS = (
 
 
 class Follower:
-    def __init__(self, site: Installation, key: str) -> None:
+    def __init__(self, site: Installation) -> None:
         self.has_work = True
         self._site = site
-        self._key = key
+        self._keys = contextlib.ExitStack()
         self._looks: dict[str, tuple[subprocess.Popen[bytes], IO[bytes]]] = {}
 
     def step(self) -> None:
@@ -76,7 +77,10 @@ class Follower:
         not_theirs = {*credentials_of(os.environ), *_ENDPOINTS}
         variables = {key: value for key, value in os.environ.items() if key not in not_theirs}
         variables |= self._site.variables.load(row.id)
-        variables |= {"GRID_URL": self._site.agents_address, "GRID_API_KEY": self._key}
+        variables |= {
+            "GRID_URL": self._site.agents_address,
+            "GRID_API_KEY": self._keys.enter_context(self._site.people.lent_key(row.owner_id)),
+        }
         said = tempfile.TemporaryFile()  # noqa: SIM115 (closed when the look ends)
         with tempfile.TemporaryFile() as request:
             request.write(encode({"name": row.name, "origin": json.loads(row.sync_origin)}))

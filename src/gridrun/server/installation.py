@@ -1,64 +1,110 @@
 """Everything that one server owns, opened and closed together."""
 
+import contextlib
 import getpass
+import os
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 
 import sqlalchemy as sa
 
 from gridrun.backends.base import Backend, BackendContext, load_backend
+from gridrun.server import pairing
 from gridrun.server.choosing_store import open_store
 from gridrun.server.collector import Collector
-from gridrun.server.db.database import Database
+from gridrun.server.db import facts
+from gridrun.server.db.database import open_database
 from gridrun.server.db.tables import run_specs, teams, users
 from gridrun.server.logs import Logs
+from gridrun.server.people.directory import Directory
+from gridrun.server.people.user import User
+from gridrun.server.policy import Policy
 from gridrun.server.snapshots import Snapshots
 from gridrun.server.variables import Variables
 from gridrun.spec.errors import NotFound
 from gridrun.spec.home import Home
 from gridrun.spec.names import new_id
 from gridrun.spec.run import LOCAL, RunSpec
+from gridrun.spec.server_settings import ServerSettings
 from gridrun.spec.wire import decode
 
-
-@dataclass(frozen=True)
-class User:
-    id: str
-    name: str
-    team: str
+# What a shared server passes on to the processes that it starts for members.
+_PASSED_ON = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|LANG|TZ|TMPDIR|LD_LIBRARY_PATH|VIRTUAL_ENV|(?i:\w+_PROXY)"
+    r"|(LC|XDG|CUDA|NVIDIA|NCCL|PIP|UV|CONDA|MAMBA|JULIA|SSL)_\w+|PYTHON\w*|REQUESTS_CA_BUNDLE"
+    r"|GRID_(HOME|NO_NAMESPACES|CACHE_LIMIT|SYNC_INTERVAL)"
+)
 
 
 class Installation:
-    def __init__(self, home: Home) -> None:
-        home.folder("server")
-        self.db = Database(home.database)
-        self.store, self.store_url = open_store(self.db, home)
-        self.snapshots = Snapshots(self.db, self.store)
-        self.collector = Collector(self.db, self.store, self.snapshots.being_read)
-        self.logs = Logs(home.folder("logs"))
-        self.variables = Variables(home.folder("private"))
-        self.owner = self._personal_user()
-        self.agents_address = f"unix:{home.server_socket}"
+    """With `settings` it is a shared one, and without them a personal one."""
 
+    def __init__(self, home: Home, settings: ServerSettings | None = None) -> None:
+        self.home, self.settings, self.is_shared = home, settings, settings is not None
         self.reconcile_soon = threading.Event()
         self.collect_soon = threading.Event()
         self.follow_soon = threading.Event()
         self.on_run_finished: Callable[[str], None] = lambda run: None
-        self.leaving_heard = 0.0  # from an agent that was sent SIGTERM, on the monotonic clock
-        self.last_heard: dict[str, float] = {}  # by Placement, on the monotonic clock
+        # These four are on the monotonic clock.
+        self.stepped_at: dict[str, float] = {}  # by loop, when its last step ended, well or not
+        self.leaving_heard = 0.0  # from an agent that was sent SIGTERM
+        self.last_heard: dict[str, float] = {}  # by Placement
         self.running_since: dict[str, float] = {}  # likewise, unless under an earlier server
-
-        context = BackendContext(home=home, on_change=self.reconcile_soon.set)
-        self.backends: dict[str, Backend] = {LOCAL: load_backend(LOCAL, context)}
         self.spec_of = lru_cache(maxsize=256)(self._read_spec)
+        self.agents_address = f"unix:{home.server_socket}"
+        self.url = ""  # where people reach it, once it listens
+        self.child_variables = {
+            key: value
+            for key, value in os.environ.items()
+            if not self.is_shared or _PASSED_ON.fullmatch(key)
+        }
+
+        home.folder("server")
+        self.db = open_database(settings.database if settings else "", home.database)
+        with contextlib.ExitStack() as opened:
+            opened.callback(self.db.close)
+            self.vault = pairing.open_vault(self.db, home, settings)
+            self.id = pairing.installation_id(self.db, home, is_shared=self.is_shared)
+            self.store, self.store_url = open_store(self.db, home, settings)
+            self.snapshots = Snapshots(self.db, self.store)
+            self.collector = Collector(self.db, self.store, self.snapshots.being_read)
+            self.logs = Logs(home.folder("logs"))
+            self.variables = Variables(home.folder("private"), self.vault if settings else None)
+            pairing.move_to_first_key(self.db, self.vault, self.variables)
+            self._add_first_user()
+            self.people = Directory(self.db)
+            self.refresh_policy()
+            context = BackendContext(
+                home=home, on_change=self.reconcile_soon.set, variables=self.child_variables
+            )
+            self.backends: dict[str, Backend] = {LOCAL: load_backend(LOCAL, context)}
+            opened.pop_all()
+
+    @property
+    def owner(self) -> User:
+        """A personal server's user."""
+        return next(user for user in self.people.users.values() if user.is_operator)
 
     def backend(self, cluster: str) -> Backend:
         if cluster not in self.backends:
             raise NotFound(f"There is no cluster {cluster!r}. Use {' or '.join(self.backends)}.")
         return self.backends[cluster]
+
+    def stored_policy(self, conn: sa.Connection) -> Policy:
+        if not self.is_shared:
+            return Policy(allows_all=True)
+        return decode(facts.get(conn, "policy") or "{}", Policy)
+
+    def refresh_policy(self) -> None:
+        with self.db.write() as conn:
+            self.policy = self.stored_policy(conn)
+
+    def free_space(self) -> None:
+        """After a deletion, which stands even if the store cannot be reached just now."""
+        if not self.collector.try_to_collect():
+            self.collect_soon.set()
 
     def close(self) -> None:
         for backend in self.backends.values():
@@ -72,14 +118,13 @@ class Installation:
             raise NotFound("The Run was deleted.")
         return decode(text, RunSpec)
 
-    def _personal_user(self) -> User:
+    def _add_first_user(self) -> None:
+        name, team = ("admin", "main") if self.is_shared else (_login_name(), "personal")
         with self.db.write() as conn:
-            if row := conn.execute(sa.select(users)).first():
-                return User(row.id, row.name, row.team_id)
-            user = User(new_id(), _login_name(), new_id())
-            conn.execute(teams.insert(), {"id": user.team, "name": "personal"})
-            conn.execute(users.insert(), {"id": user.id, "name": user.name, "team_id": user.team})
-        return user
+            if conn.execute(sa.select(users).limit(1)).first() is None:
+                conn.execute(teams.insert(), {"id": (team_id := new_id()), "name": team})
+                first = {"name": name, "team_id": team_id, "role": "admin", "operator": True}
+                conn.execute(users.insert(), {"id": new_id(), **first})
 
 
 def _login_name() -> str:

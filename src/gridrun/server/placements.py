@@ -8,6 +8,7 @@ import time
 
 import sqlalchemy as sa
 
+from gridrun.server import admission
 from gridrun.server.attempts import SET_PLACEMENT, STOPPED_BEFORE_START, end_attempt
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import (
@@ -20,11 +21,20 @@ from gridrun.server.db.tables import (
     syncs,
     workloads,
 )
+from gridrun.server.handover import hand_over
 from gridrun.server.installation import Installation
 from gridrun.server.logs import part_id
 from gridrun.server.syncs import add_sync, drop_old_syncs, pass_over, resume_point
 from gridrun.server.transitions import move
-from gridrun.spec.errors import InvalidInput, Refused, Superseded, Unauthorized
+from gridrun.spec.errors import (
+    Damaged,
+    Forbidden,
+    InvalidInput,
+    NotFound,
+    Refused,
+    Superseded,
+    Unauthorized,
+)
 from gridrun.spec.names import experiment_name, new_id
 from gridrun.spec.protocol import (
     Assignment,
@@ -86,10 +96,14 @@ _SET_NODE = nodes.update().where(
 )
 
 
+class _CannotBrief(Exception):
+    """Something that the Run was submitted with is gone, or is allowed no more."""
+
+
 def place_next(site: Installation, run: str, cluster: str, allocation: Allocation) -> Launch | None:
     """Record that the Run's first queued Experiment is to start. None if there is none."""
     placement, now = new_id(), time.time()
-    token = f"{placement}.0.{secrets.token_urlsafe(24)}"
+    token = site.vault.signed(f"{placement}.0.{secrets.token_urlsafe(24)}")
     with site.db.write() as conn:
         row = conn.execute(_NEXT_QUEUED, {"run": run, "now": now}).first()
         if row is None:
@@ -143,11 +157,23 @@ def claim(site: Installation, token: str, asked: Claim) -> Assignment:
         raise Refused(
             f"The agent speaks protocol {asked.protocol}, and the server {AGENT_PROTOCOL}."
         )
+    try:
+        return _claim(site, token, asked)
+    except _CannotBrief as error:
+        finish(site, token, Report(outcome=Outcome(state=State.FAILED, reason=str(error))))
+        raise Superseded("This Placement is over.") from error
+
+
+def _claim(site: Installation, token: str, asked: Claim) -> Assignment:
     with site.db.write() as conn:
         node = authenticate(site, conn, token)
         spec = site.spec_of(node.run_id)
-        variables = None if asked.knows_run else site.variables.load(node.run_id)
+        if node.agent not in (None, asked.agent):
+            raise Superseded("Another agent has this Placement.")
         work = conn.execute(_WORK, {"id": node.workload_id}).one()
+        # Secrets may have changed since the agent's last Experiment.
+        is_due = not asked.knows_run or spec.secrets or spec.credentials
+        briefing = _briefing(site, conn, node, work.name) if is_due else None
         if node.agent is None:
             whose = {
                 "agent": asked.agent,
@@ -158,19 +184,8 @@ def claim(site: Installation, token: str, asked: Claim) -> Assignment:
             started_at = work.started_at or time.time()
             move(conn, node.run_id, node.workload_id, node.state, state, started_at=started_at)
             site.running_since[node.id] = time.monotonic()
-        elif node.agent != asked.agent:
-            raise Superseded("Another agent has this Placement.")
         restores = node.attempt > 1 and spec.recovery.restores
         earlier = resume_point(conn, node.workload_id) if restores else None
-    briefing = None
-    if variables is not None:
-        briefing = Briefing(
-            run_name=work.name,
-            owner=node.owner_id,
-            team=node.team_id,
-            spec=spec,
-            variables=variables,
-        )
     return Assignment(
         experiment_id=node.workload_id,
         experiment_name=experiment_name(work.name, node.position),
@@ -183,6 +198,25 @@ def claim(site: Installation, token: str, asked: Claim) -> Assignment:
         resumed_attempt=earlier.attempt if earlier else None,
         seconds_used=work.seconds_used,
         round=work.round,
+    )
+
+
+def _briefing(site: Installation, conn: sa.Connection, node: Row, run_name: str) -> Briefing:
+    spec = site.spec_of(node.run_id)
+    try:
+        admission.check_mounts(site, spec)
+        variables = site.variables.load(node.run_id)
+        handed = hand_over(site, conn, node.team_id, node.owner_id, spec)
+    except (NotFound, Damaged, Refused, Forbidden) as error:
+        raise _CannotBrief(str(error)) from error
+    return Briefing(
+        run_name=run_name,
+        owner=node.owner_id,
+        team=node.team_id,
+        spec=spec,
+        variables=variables | handed.variables,
+        masked=handed.masked,
+        files=handed.files,
     )
 
 

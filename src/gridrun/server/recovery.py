@@ -4,11 +4,14 @@ import time
 
 import sqlalchemy as sa
 
+from gridrun.server import admission
 from gridrun.server.attempts import SET_PLACEMENT
 from gridrun.server.db.tables import placements, runs, workloads
-from gridrun.server.installation import Installation, User
+from gridrun.server.installation import Installation
+from gridrun.server.people import audit
+from gridrun.server.people.user import User
 from gridrun.server.placements import LIVE
-from gridrun.server.runs import find_experiment, find_run
+from gridrun.server.runs import find_experiment, find_run, full_name
 from gridrun.server.transitions import queue_failed
 from gridrun.spec.errors import Conflict, NotFound
 from gridrun.spec.names import split_experiment_name
@@ -20,7 +23,8 @@ def preempt(
 ) -> dict[str, int]:
     """Do to an Experiment what a spot reclaim would. With `attempt`, only to that one."""
     with site.db.write(durable=True) as conn:
-        _, row = find_experiment(conn, user, name)
+        run, row = find_experiment(conn, user, name)
+        user.must_own(run.owner_id, "preempt", name)
         placed = conn.execute(LIVE.where(placements.c.workload_id == row.id)).first()
         if placed is None or placed.agent is None or attempt not in (None, placed.attempt):
             if attempt is not None:
@@ -31,6 +35,7 @@ def preempt(
         if placed.reclaim != "sudden":
             reclaim = "announced" if notice else "sudden"
             conn.execute(SET_PLACEMENT, {"placement": placed.id, "reclaim": reclaim})
+            audit.record(conn, user, "experiment.preempt", full_name(run, row))
     site.reconcile_soon.set()
     return {"attempt": placed.attempt}
 
@@ -45,6 +50,9 @@ def retry(site: Installation, user: User, name: str) -> dict[str, object]:
             which: sa.ColumnElement[bool] = workloads.c.id == row.id
         else:
             run, which = find_run(conn, user, name), sa.true()
+        # It runs with its owner's secrets, and counts against their limit.
+        user.must_own(run.owner_id, "retry", name)
+        admission.check(site, site.spec_of(run.id))
         if run.stopped and run.outcome is None:
             raise Conflict(f"{run.name} is being stopped. Retry when it has ended.")
         fresh = {"retries_used": 0, "setbacks": 0, "seconds_used": 0, "not_before": time.time()}
@@ -56,5 +64,6 @@ def retry(site: Installation, user: User, name: str) -> dict[str, object]:
                 "round": runs.c.round + 1,
             }
             conn.execute(runs.update().where(runs.c.id == run.id).values(reopened))
+            audit.record(conn, user, "run.retry", full_name(run), experiments=retried)
     site.reconcile_soon.set()
-    return {"run": run.name, "retried": retried}
+    return {"run": run.name if run.owner_id == user.id else full_name(run), "retried": retried}

@@ -6,6 +6,7 @@ import time
 
 import sqlalchemy as sa
 
+from gridrun.server import admission
 from gridrun.server import placements as placing
 from gridrun.server.attempts import cancel_queued
 from gridrun.server.datastores import pin
@@ -21,11 +22,14 @@ from gridrun.server.db.tables import (
     users,
     workloads,
 )
-from gridrun.server.installation import Installation, User
+from gridrun.server.handover import hand_over
+from gridrun.server.installation import Installation
 from gridrun.server.logs import part_id
-from gridrun.server.snapshots import doom, in_batches, own
+from gridrun.server.people import audit
+from gridrun.server.people.user import User
+from gridrun.server.snapshots import Writer, doom, in_batches, own
 from gridrun.spec.errors import Conflict, NotFound
-from gridrun.spec.names import check_id, check_name, split_experiment_name
+from gridrun.spec.names import check_id, check_name, experiment_name, split_experiment_name
 from gridrun.spec.run import Submission
 from gridrun.spec.states import FINAL, State
 from gridrun.spec.sweeps import plan_sweep
@@ -38,13 +42,14 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
     """Store a Run, and return its name. The same submission again changes nothing."""
     run, spec, search = check_id(submission.id), submission.spec, submission.spec.search
     check_name(submission.name or f"{submission.name_stem}-1", "Run")
-    spec.needs.check()
-    spec = dataclasses.replace(spec, needs=site.backend(spec.cluster).resolve(spec.needs))
+    admission.check(site, spec)
+    spec = dataclasses.replace(spec, needs=admission.resolve(site, spec.cluster, spec.needs))
     sweep = plan_sweep(
         spec.args, strategy=search.strategy, num_trials=search.num_trials, seed=search.seed
     )
     owned = {"team_id": user.team, "owner_id": user.id}
     unstarted = {"kind": "experiment", "state": State.QUEUED.value, "attempts": 0, **owned}
+    is_saved = False
     try:
         with site.db.write(durable=True) as conn:
             if earlier := conn.execute(sa.select(runs).where(runs.c.id == run)).first():
@@ -53,8 +58,22 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
                 return str(earlier.name)
             name = submission.name or _next_name(conn, user, submission.name_stem)
             check_name_is_free(conn, user, name)
-            own(conn, user.team, spec.code.snapshot)
+            hand_over(site, conn, user.team, user.id, spec)
+            own(conn, Writer(user.team, user.id), spec.code.snapshot)
+            # The files of Runs and of Datastores share a folder.
+            if conn.execute(sa.select(datastores).where(datastores.c.id == run)).first():
+                raise Conflict("Another Run has this id.")
             site.variables.save(run, submission.variables)
+            is_saved = True
+            audit.record(
+                conn,
+                user,
+                "run.submit",
+                f"{user.name}:{name}",
+                cluster=spec.cluster,
+                secrets=spec.secrets,
+                credentials=spec.credentials,
+            )
             counts = {state.value: 0 for state in State} | {State.QUEUED.value: sweep.size}
             conn.execute(
                 runs.insert().values(
@@ -78,7 +97,8 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
                 ]
                 conn.execute(workloads.insert().values(run_id=run, **unstarted), rows)
     except BaseException:
-        remove_leftovers(site)
+        if is_saved:
+            remove_leftovers(site)
         raise
     site.reconcile_soon.set()
     return name
@@ -101,7 +121,8 @@ def find_run(conn: sa.Connection, user: User, name: str) -> Row:
         return row
     if split_experiment_name(bare):
         raise NotFound(f"{name!r} names an Experiment, and a Run is needed here. Drop its -expN.")
-    raise NotFound(f"There is no Run named {name!r}. `grid history` lists them all.")
+    flag = " --global" if owner else ""
+    raise NotFound(f"There is no Run named {name!r}. `grid history{flag}` lists them all.")
 
 
 def find_experiment(conn: sa.Connection, user: User, name: str) -> tuple[Row, Row]:
@@ -122,6 +143,11 @@ def find_experiment(conn: sa.Connection, user: User, name: str) -> tuple[Row, Ro
     raise NotFound(f"There is no Experiment {name!r}. `grid status {run_name}` lists the Run's.")
 
 
+def full_name(run: Row, experiment: Row | None = None) -> str:
+    name = run.name if experiment is None else experiment_name(run.name, experiment.position)
+    return f"{run.owner}:{name}"
+
+
 def stop_run(site: Installation, user: User, name: str) -> None:
     """Cancel what waits, and tell what runs to stop. A finished Run stays as it is."""
     with site.db.write(durable=True) as conn:
@@ -129,6 +155,8 @@ def stop_run(site: Installation, user: User, name: str) -> None:
         if run.outcome is not None:
             return
         conn.execute(runs.update().where(runs.c.id == run.id).values(stopped=True))
+        if not run.stopped:
+            audit.record(conn, user, "run.stop", full_name(run))
         finished = cancel_queued(conn, run.id, sa.true())
         finished |= placing.ask_to_stop(conn, workloads.c.run_id == run.id)
     placing.after_ending(site, run.id, finished)
@@ -137,6 +165,8 @@ def stop_run(site: Installation, user: User, name: str) -> None:
 def stop_experiment(site: Installation, user: User, name: str) -> None:
     with site.db.write(durable=True) as conn:
         run, row = find_experiment(conn, user, name)
+        if row.state not in FINAL:
+            audit.record(conn, user, "experiment.stop", full_name(run, row))
         if row.state == State.QUEUED:
             finished = cancel_queued(conn, run.id, workloads.c.id == row.id)
         else:
@@ -147,21 +177,26 @@ def stop_experiment(site: Installation, user: User, name: str) -> None:
 def delete_run(site: Installation, user: User, name: str) -> None:
     with site.db.write(durable=True) as conn:
         run = find_run(conn, user, name)
+        user.must_own(run.owner_id, "delete", name)
         if run.outcome is None:
             raise Conflict(f"{name} has not finished. Stop it first with `grid stop run {name}`.")
+        audit.record(conn, user, "run.delete", full_name(run))
         doom(conn, [run.code_id, *_synced_snapshots(conn, workloads.c.run_id == run.id)])
         conn.execute(runs.delete().where(runs.c.id == run.id))
     _remove_files_of(site, run.id)
-    site.collector.collect()
+    site.spec_of.cache_clear()  # a client chooses a Run's id, and could use this one again
+    site.free_space()
 
 
 def delete_experiment(site: Installation, user: User, name: str) -> None:
     with site.db.write(durable=True) as conn:
         run, row = find_experiment(conn, user, name)
+        user.must_own(run.owner_id, "delete", name)
         if row.state not in FINAL:
             raise Conflict(
                 f"{name} has not finished. Stop it first with `grid stop experiment {name}`."
             )
+        audit.record(conn, user, "experiment.delete", full_name(run, row))
         doom(conn, _synced_snapshots(conn, workloads.c.id == row.id))
         ran_on = sa.select(nodes).join(placements).where(placements.c.workload_id == row.id)
         parts = [
@@ -173,7 +208,7 @@ def delete_experiment(site: Installation, user: User, name: str) -> None:
         one_fewer = {row.state: runs.c[row.state] - 1}
         conn.execute(runs.update().where(runs.c.id == run.id).values(one_fewer))
     site.logs.delete(run.id, parts)
-    site.collector.collect()
+    site.free_space()
 
 
 def remove_leftovers(site: Installation) -> None:

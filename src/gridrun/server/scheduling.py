@@ -13,6 +13,16 @@ MAX_PASSES = 32
 
 
 @dataclass(kw_only=True)
+class Share:
+    """What one user has, over all their Runs."""
+
+    limit: int | None = None
+    placed: int = 0
+    cpus_held: float = 0  # on the cluster in question
+    started_at: float = 0  # their latest Experiment
+
+
+@dataclass(kw_only=True)
 class Contender:
     """A Run with Experiments in its queue."""
 
@@ -25,6 +35,7 @@ class Contender:
     cpus_held: float = 0
     waiting_since: float  # when it last started an Experiment, else when it was submitted
     times_passed: int = 0
+    share: Share = field(default_factory=Share)  # its owner's
 
 
 @dataclass
@@ -37,14 +48,19 @@ class Decision:
 def decide(
     contenders: Sequence[Contender], admit: Callable[[Contender], Allocation | Wait]
 ) -> Decision:
-    """The Run that holds least goes first, then the one that has waited longest.
+    """The user who holds least goes first, then the one whose turn was longest ago. Among one
+    user's Runs it goes likewise, so more Runs gain nobody more turns.
 
     One that must wait keeps those behind it from taking the kinds of resource that it lacks, or a
     stream of small requests would starve it.
     """
     decision = Decision()
     blocked: list[tuple[Contender, Wait]] = []
-    for one in sorted(contenders, key=lambda one: (one.cpus_held, one.waiting_since)):
+    for one in sorted(contenders, key=_turn):
+        if (limit := one.share.limit) is not None and one.share.placed >= limit:
+            running = count(limit, "Experiment")
+            decision.reasons[one.run] = f"waits for its turn: its owner may run {running} at once"
+            continue
         if one.max_parallel is not None and one.placed >= one.max_parallel:
             running = count(one.max_parallel, "Experiment")
             decision.reasons[one.run] = (
@@ -61,11 +77,17 @@ def decide(
             other for other in ahead if one.size > SMALL_RUN or other.times_passed >= MAX_PASSES
         ]
         if firm:
-            decision.reasons[one.run] = f"waits behind {firm[0].name}, which needs {firm[0].needs}"
+            # Another user may be of another team, which must learn nothing of them.
+            other = firm[0].name if firm[0].share is one.share else "another user's Run"
+            decision.reasons[one.run] = f"waits behind {other}, which needs {firm[0].needs}"
             continue
         decision.start, decision.passed = (one, answer), ahead
         break
     return decision
+
+
+def _turn(one: Contender) -> tuple[float, ...]:
+    return one.share.cpus_held, one.share.started_at, one.cpus_held, one.waiting_since
 
 
 def _kinds(allocation: Allocation) -> set[str]:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 import sqlalchemy as sa
 from blake3 import blake3
@@ -28,12 +28,28 @@ from gridrun.spec.names import check_id
 T = TypeVar("T")
 
 LEASE_SECONDS = 24 * 3600
+# Also for a snapshot that is not the caller's to read, which must look the same.
+GONE = "These files were deleted or replaced while they were read. Try again."
 
 _CHECKS_AT_ONCE = 16
 _READING_SECONDS = 120
 
 _GET = sa.select(snapshots).where(snapshots.c.id == sa.bindparam("id"))
+_HOLDS = sa.select(snapshot_packs).where(
+    snapshot_packs.c.snapshot_id == sa.bindparam("snapshot"),
+    snapshot_packs.c.pack_id == sa.bindparam("pack"),
+)
 _SET = snapshots.update().where(snapshots.c.id == sa.bindparam("snapshot"))
+
+
+class Writer(NamedTuple):
+    """Only the user or the Placement that opened a snapshot may add to it, seal it and keep it."""
+
+    team: str
+    id: str
+
+    def wrote(self, snapshot: Row) -> bool:
+        return snapshot.team_id == self.team and snapshot.writer in (None, self.id)
 
 
 def pack_key(team: str, pack: int) -> str:
@@ -51,10 +67,10 @@ def in_batches(values: Iterable[T], size: int = 5000) -> Iterator[list[T]]:
         yield batch
 
 
-def own(conn: sa.Connection, team: str, snapshot: str) -> None:
+def own(conn: sa.Connection, writer: Writer, snapshot: str) -> None:
     """Keep a sealed snapshot until `doom`. Each has one owner."""
     row = conn.execute(_GET, {"id": snapshot}).first()
-    if row is None or row.team_id != team or row.state != "sealed":
+    if row is None or not writer.wrote(row) or row.state != "sealed":
         raise Conflict("The upload is not complete, or was used before. Upload it again.")
     conn.execute(_SET, {"snapshot": snapshot, "state": "owned", "expires_at": None})
 
@@ -102,10 +118,10 @@ class Snapshots:
         self._read_at: dict[str, float] = {}
 
     def open_after(
-        self, conn: sa.Connection, team: str, snapshot: str, earlier: Sequence[str]
+        self, conn: sa.Connection, writer: Writer, snapshot: str, earlier: Sequence[str]
     ) -> None:
         """Open a snapshot that takes the leases of interrupted ones, and ends those."""
-        self._lease(conn, team, snapshot)
+        self._lease(conn, writer, snapshot)
         for one in earlier:
             _link(conn, snapshot, packs_of(conn, one))
         wrote = sa.select(sa.func.sum(snapshots.c.new_bytes)).where(snapshots.c.id.in_(earlier))
@@ -113,12 +129,13 @@ class Snapshots:
         doom(conn, earlier)
 
     def find(
-        self, team: str, snapshot: str, hashes: Sequence[bytes]
+        self, writer: Writer, snapshot: str, hashes: Sequence[bytes]
     ) -> list[tuple[bytes, int, int, int]]:
-        by_key = dict(zip(_piece_keys(team, hashes), hashes, strict=True))
+        team = writer.team
+        by_key = dict(zip(piece_keys(team, hashes), hashes, strict=True))
         found = []
         with self._db.write() as conn:
-            self._lease(conn, team, snapshot)
+            self._lease(conn, writer, snapshot)
             for keys in in_batches(by_key):
                 rows = conn.execute(sa.select(pieces).where(pieces.c.key.in_(keys))).all()
                 found += [(by_key[key], pack, start, size) for key, pack, start, size in rows]
@@ -126,12 +143,12 @@ class Snapshots:
         sound -= self._lost_among(team, unseen)
         return [piece for piece in found if piece[1] in sound]
 
-    def lease(self, team: str, snapshot: str, pack_ids: Sequence[int]) -> list[int]:
+    def lease(self, writer: Writer, snapshot: str, pack_ids: Sequence[int]) -> list[int]:
         """Those that could not be leased."""
         with self._db.write() as conn:
-            self._lease(conn, team, snapshot)
-            sound, unseen = _link_stored(conn, team, snapshot, pack_ids)
-        return sorted(set(pack_ids) - (sound - self._lost_among(team, unseen)))
+            self._lease(conn, writer, snapshot)
+            sound, unseen = _link_stored(conn, writer.team, snapshot, pack_ids)
+        return sorted(set(pack_ids) - (sound - self._lost_among(writer.team, unseen)))
 
     def check(self, team: str, snapshot: str, pack: int) -> None:
         """A reader got wrong bytes. If the pack is to blame, its content will be stored anew."""
@@ -141,13 +158,13 @@ class Snapshots:
             with self._db.write() as conn:
                 _mark_damaged(conn, team, pack)
 
-    def put_pack(self, team: str, snapshot: str, pack: int, data: bytes | bytearray) -> None:
-        listed = verify_pack(pack, data)
+    def put_pack(self, writer: Writer, snapshot: str, pack: int, data: bytes | bytearray) -> None:
+        team, listed = writer.team, verify_pack(pack, data)
         listing_hash = blake3(pack_pieces(listed)).hexdigest()
         this_pack = packs.c.id == pack
         # The row comes first, so that the collector knows of whatever a crash leaves behind.
         with self._db.write() as conn:
-            self._lease(conn, team, snapshot)
+            self._lease(conn, writer, snapshot)
             row = conn.execute(sa.select(packs).where(this_pack)).first()
             if row is None:
                 values = {"team_id": team, "size": len(data), "listing_hash": listing_hash}
@@ -158,7 +175,7 @@ class Snapshots:
             if row is not None and row.state == "stored":
                 return
         self._store.put(pack_key(team, pack), data)
-        keys = _piece_keys(team, [piece.hash for piece in listed])
+        keys = piece_keys(team, [piece.hash for piece in listed])
         with self._db.write() as conn:
             if conn.scalar(sa.select(packs.c.state).where(this_pack)) in (None, "doomed"):
                 self._take_back(pack_key(team, pack))
@@ -166,23 +183,20 @@ class Snapshots:
             if conn.execute(stored.values(state="stored")).rowcount and listed:
                 more = snapshots.c.new_bytes + sum(piece.size for piece in listed)
                 conn.execute(_SET.values(new_bytes=more), {"snapshot": snapshot})
-                # The driver's own statement: binding through SQLAlchemy doubles the time.
-                conn.exec_driver_sql(
-                    "INSERT INTO pieces VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-                    sorted((key, *piece[1:]) for key, piece in zip(keys, listed, strict=True)),
-                )
+                rows = ((key, *piece[1:]) for key, piece in zip(keys, listed, strict=True))
+                self._db.add_pieces(conn, sorted(rows))
 
-    def seal(self, team: str, snapshot: str, draft: Path) -> None:
+    def seal(self, writer: Writer, snapshot: str, draft: Path) -> None:
         with Manifest(draft) as manifest:
             manifest.check_rows()
             used, totals = manifest.packs(), manifest.totals()
-        manifest_hash = hash_file(draft).hex()
+        team, manifest_hash = writer.team, hash_file(draft).hex()
         with self._db.write() as conn:
             row = conn.execute(_GET, {"id": snapshot}).first()
-            chosen = row.manifest_hash if row is not None and row.team_id == team else None
+            chosen = row.manifest_hash if row is not None and writer.wrote(row) else None
             if row is not None and chosen == manifest_hash and row.state in ("sealed", "owned"):
                 return
-            self._lease(conn, team, snapshot)
+            self._lease(conn, writer, snapshot)
             if chosen not in (None, manifest_hash):
                 raise Conflict("This snapshot has another manifest.")
             stored = sa.select(packs.c.id).join(snapshot_packs).where(packs.c.state == "stored")
@@ -211,10 +225,16 @@ class Snapshots:
         return row.manifest_hash, itertools.chain([next(blocks, b"")], blocks)
 
     def read(self, team: str, snapshot: str, pack: int, offset: int, size: int) -> bytes:
+        return self._store.read(self.key_of_pack(team, snapshot, pack), offset, size)
+
+    def key_of_pack(self, team: str, snapshot: str, pack: int) -> str:
+        """For one who may read this snapshot, and is about to."""
         with self._db.read() as conn:
             _readable(conn, team, snapshot)
+            if not conn.execute(_HOLDS, {"snapshot": snapshot, "pack": pack}).first():
+                raise NotFound("These files lie in no such pack.")
         self.note_read(snapshot)
-        return self._store.read(pack_key(team, pack), offset, size)
+        return pack_key(team, pack)
 
     def note_read(self, snapshot: str) -> None:
         self._read_at[snapshot] = self._clock()
@@ -223,7 +243,7 @@ class Snapshots:
         """Those that a download may still need, though their owner has let go."""
         for snapshot, at in list(self._read_at.items()):
             if at < self._clock() - _READING_SECONDS:
-                del self._read_at[snapshot]
+                self._read_at.pop(snapshot, None)
         return set(self._read_at)
 
     def _take_back(self, key: str) -> NoReturn:
@@ -243,13 +263,13 @@ class Snapshots:
                 _mark_damaged(conn, team, pack)
         return lost
 
-    def _lease(self, conn: sa.Connection, team: str, snapshot: str) -> None:
+    def _lease(self, conn: sa.Connection, writer: Writer, snapshot: str) -> None:
         until = self._clock() + LEASE_SECONDS
         row = conn.execute(_GET, {"id": check_id(snapshot)}).first()
         if row is None:
-            values = {"id": snapshot, "team_id": team, "state": "open", "expires_at": until}
-            conn.execute(snapshots.insert(), values)
-        elif row.team_id != team or row.state != "open":
+            values = {"id": snapshot, "team_id": writer.team, "writer": writer.id}
+            conn.execute(snapshots.insert(), {**values, "state": "open", "expires_at": until})
+        elif not writer.wrote(row) or row.state != "open":
             raise Conflict("This upload is over. Start it again.")
         else:
             conn.execute(_SET, {"snapshot": snapshot, "expires_at": until})
@@ -264,7 +284,7 @@ def _mark_damaged(conn: sa.Connection, team: str, pack: int) -> None:
 def _readable(conn: sa.Connection, team: str, snapshot: str) -> Row:
     row = conn.execute(_GET, {"id": snapshot}).first()
     if row is None or row.team_id != team or row.state not in ("sealed", "owned"):
-        raise NotFound("These files were deleted or replaced while they were read. Try again.")
+        raise NotFound(GONE)
     return row
 
 
@@ -294,6 +314,6 @@ def _link(conn: sa.Connection, snapshot: str, pack_ids: Iterable[int]) -> list[i
     return added
 
 
-def _piece_keys(team: str, hashes: Iterable[bytes]) -> list[bytes]:
+def piece_keys(team: str, hashes: Iterable[bytes]) -> list[bytes]:
     prefix = bytes.fromhex(team)
     return [prefix + digest for digest in hashes]

@@ -5,8 +5,8 @@ import time
 import sqlalchemy as sa
 
 from gridrun.server.db.database import Row
-from gridrun.server.db.tables import placements, syncs
-from gridrun.server.snapshots import own, retire
+from gridrun.server.db.tables import placements, snapshots, syncs
+from gridrun.server.snapshots import Writer, own, retire
 
 KEPT_SYNCS = 3
 
@@ -21,7 +21,7 @@ _OF_NODE = (
 def add_sync(conn: sa.Connection, node: Row, snapshot: str, *, resumable: bool) -> None:
     """The same one again changes nothing."""
     if conn.scalar(sa.select(syncs.c.id).where(syncs.c.snapshot_id == snapshot)) is None:
-        own(conn, node.team_id, snapshot)
+        own(conn, Writer(node.team_id, node.id), snapshot)
         where = {"placement_id": node.id, "node": node.node, "created_at": time.time()}
         conn.execute(syncs.insert(), {"snapshot_id": snapshot, "resumable": resumable, **where})
 
@@ -55,3 +55,15 @@ def resume_point(conn: sa.Connection, workload: str) -> Row | None:
     query = sa.select(syncs.c.snapshot_id, placements.c.attempt).select_from(syncs.join(placements))
     query = query.where(placements.c.workload_id == workload, syncs.c.resumable)
     return conn.execute(query.order_by(syncs.c.id.desc()).limit(1)).first()
+
+
+def is_of_attempts(conn: sa.Connection, node: Row, snapshot: str) -> bool:
+    """Whether this Placement wrote the snapshot, or an earlier one of its Experiment did."""
+    theirs = sa.select(placements.c.id).where(placements.c.workload_id == node.workload_id)
+    synced = sa.select(syncs.c.id).where(
+        syncs.c.snapshot_id == snapshot, syncs.c.placement_id.in_(theirs)
+    )
+    written = sa.select(snapshots.c.id).where(
+        snapshots.c.id == snapshot, snapshots.c.writer.in_(theirs)
+    )
+    return bool(conn.execute(synced).first() or conn.execute(written).first())

@@ -16,8 +16,9 @@ from gridrun.server.db.tables import (
     syncs,
     workloads,
 )
-from gridrun.server.installation import Installation, User
+from gridrun.server.installation import Installation
 from gridrun.server.logs import part_id
+from gridrun.server.people.user import User
 from gridrun.server.placements import LIVE
 from gridrun.server.runs import RUNS_WITH_OWNERS, find_experiment, find_run
 from gridrun.server.snapshots import manifest_key

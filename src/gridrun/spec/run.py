@@ -11,6 +11,8 @@ from gridrun.spec.units import count, format_size
 
 LOCAL = "local"
 DEFAULT_GRACE = 30.0
+LONGEST_GRACE = 86400
+MOST_RETRIES = 1000
 
 # What runs a script, by its ending in lower case.
 INTERPRETERS = {".py": "python", ".sh": "bash", ".jl": "julia", ".r": "Rscript"}

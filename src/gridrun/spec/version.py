@@ -20,4 +20,7 @@ def is_newer(version: str, other: str) -> bool:
         return False
     from packaging.version import Version
 
-    return Version(version) > Version(other)
+    try:
+        return Version(version) > Version(other)
+    except ValueError:
+        return False

@@ -30,6 +30,7 @@ _DYING_SECONDS = 0.1  # no event tells when the last process of a dead agent is 
 class LocalBackend(Backend):
     def __init__(self, context: BackendContext) -> None:
         self._on_change = context.on_change
+        self._variables = context.variables
         self._reminder: threading.Timer | None = None
         self._root = context.home.folder("local")
         self._cache = context.home.folder("cache")
@@ -71,6 +72,7 @@ class LocalBackend(Backend):
                 launch.run,
                 kept=self._root / "kept" / launch.run,
                 cache=self._cache,
+                variables=self._variables,
                 on_exit=self._on_change,
             )
             self._slots.append(slot)

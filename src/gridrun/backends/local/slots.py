@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -41,7 +41,14 @@ class Slot:
 
     @classmethod
     def start(
-        cls, slots: Path, run: str, *, kept: Path, cache: Path, on_exit: Callable[[], None]
+        cls,
+        slots: Path,
+        run: str,
+        *,
+        kept: Path,
+        cache: Path,
+        variables: Mapping[str, str],
+        on_exit: Callable[[], None],
     ) -> Self:
         folder = slots / new_id()
         folder.mkdir(parents=True)
@@ -55,7 +62,7 @@ class Slot:
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
-                    env=os.environ | {PLACEMENT_VARIABLE: folder.name},
+                    env={**variables, PLACEMENT_VARIABLE: folder.name},
                     pass_fds=[lock],
                     start_new_session=True,
                 )

@@ -10,13 +10,11 @@ from pathlib import Path
 
 from gridrun.spec.errors import InvalidInput, Refused
 from gridrun.spec.options import RunOptions
-from gridrun.spec.run import DEFAULT_GRACE, LOCAL, Needs, Recovery
+from gridrun.spec.run import DEFAULT_GRACE, LOCAL, LONGEST_GRACE, MOST_RETRIES, Needs, Recovery
 from gridrun.spec.units import GIB, is_bare_number, parse_duration, parse_size
 
 Say = Callable[[str], None]
 
-_MOST_RETRIES = 1000
-_LONGEST_GRACE = 86400
 _LONGEST_TEXT = 128_000  # Linux refuses an argument or a variable of 128 KiB
 _FRAMEWORK = re.compile(r"lightning|torch|tensorflow|torchelastic|julia(:[0-9][0-9.]*)?")
 
@@ -116,14 +114,14 @@ def needs_of(options: RunOptions, variables: Mapping[str, str], notice: Say) -> 
 
 def grace_of(options: RunOptions) -> float:
     grace = DEFAULT_GRACE if options.grace is None else parse_duration(options.grace, "--grace")
-    if grace > _LONGEST_GRACE:
+    if grace > LONGEST_GRACE:
         raise InvalidInput(f"--grace is {options.grace}, and may be at most 1d.")
     return grace
 
 
 def recovery_of(options: RunOptions) -> Recovery:
-    if not 0 <= (retries := options.retries or 0) <= _MOST_RETRIES:
-        raise InvalidInput(f"--retries is {retries}. Give a number from 0 to {_MOST_RETRIES:,}.")
+    if not 0 <= (retries := options.retries or 0) <= MOST_RETRIES:
+        raise InvalidInput(f"--retries is {retries}. Give a number from 0 to {MOST_RETRIES:,}.")
     max_time = None if options.max_time is None else parse_duration(options.max_time, "--max_time")
     if max_time == 0:
         raise InvalidInput("--max_time is 0. Give a time such as 12h, or leave it out.")

@@ -6,9 +6,11 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Query, Request, Response
 
 from gridrun.server import placements
-from gridrun.server.api.guard import as_json, read_body, site_of, token_of
+from gridrun.server.api.access import site_of, token_of
+from gridrun.server.api.bodies import as_json, read_body
 from gridrun.server.installation import Installation
 from gridrun.spec.protocol import Built, Claim, Report, Stream
+from gridrun.spec.units import MIB
 from gridrun.spec.wire import decode, encode
 
 T = TypeVar("T")
@@ -18,19 +20,19 @@ router = APIRouter(prefix="/internal/v1/agent", include_in_schema=False)
 
 @router.post("/claim")
 async def claim(request: Request) -> Response:
-    asked = decode(await read_body(request), Claim)
+    asked = await _message(request, Claim)
     return await _at_once(placements.claim, request, asked)
 
 
 @router.post("/hold")
 async def hold(request: Request) -> Response:
-    reason = decode(await read_body(request), str)
+    reason = await _message(request, str)
     return await as_json(placements.hold, site_of(request), token_of(request), reason)
 
 
 @router.post("/report")
 async def report(request: Request) -> Response:
-    final = decode(await read_body(request), Report)
+    final = await _message(request, Report)
     return await _at_once(placements.finish, request, final)
 
 
@@ -41,16 +43,16 @@ async def heartbeat(request: Request, leaving: bool = False) -> Response:
 
 @router.put("/logs/{stream}")
 async def append_log(
-    request: Request, stream: Stream, offset: Annotated[int, Query(ge=0)]
+    request: Request, stream: Stream, offset: Annotated[int, Query(ge=0, lt=2**62)]
 ) -> Response:
-    data = await read_body(request)
     site, token = site_of(request), token_of(request)
+    data = await read_body(request)
     return await as_json(placements.append_log, site, token, stream, offset, data)
 
 
 @router.post("/built")
 async def built(request: Request) -> Response:
-    result = decode(await read_body(request), Built)
+    result = await _message(request, Built)
     return await as_json(placements.mark_built, site_of(request), token_of(request), result)
 
 
@@ -59,6 +61,11 @@ async def add_sync(request: Request, snapshot: str, resumable: bool = True) -> R
     return await as_json(
         placements.record_sync, site_of(request), token_of(request), snapshot, resumable=resumable
     )
+
+
+async def _message(request: Request, shape: type[T]) -> T:
+    token_of(request)
+    return decode(await read_body(request, 4 * MIB), shape)
 
 
 async def _at_once(

@@ -2,21 +2,62 @@
 
 import os
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from gridrun.server.activity import Activity
-from gridrun.server.api import agents, datastores, runs, snapshots
-from gridrun.server.api.guard import Guard, as_json, error_response
+from gridrun.server.api import (
+    agents,
+    backups,
+    datastores,
+    health,
+    links,
+    people,
+    runs,
+    secrets,
+    sign_on,
+    snapshots,
+)
+from gridrun.server.api.access import Site, Viewer
+from gridrun.server.api.bodies import as_json, error_response
+from gridrun.server.api.guard import Guard
+from gridrun.server.api.schema import describe_api
 from gridrun.server.installation import Installation
-from gridrun.spec.errors import GridError, InvalidInput
-from gridrun.spec.version import VERSION
+from gridrun.spec.errors import GridError, Incompatible, InvalidInput
+from gridrun.spec.version import VERSION, VERSION_HEADER, is_newer
+
+_about = APIRouter(include_in_schema=False)
+
+# They are tried in this order, so the busiest come first.
+ROUTERS = (
+    agents.router,
+    snapshots.router,
+    runs.internal,
+    runs.public,
+    datastores.internal,
+    datastores.public,
+    _about,
+    people.public,
+    *secrets.ROUTERS,
+    *links.ROUTERS,
+    *backups.ROUTERS,
+    *sign_on.ROUTERS,
+    *health.ROUTERS,
+)
 
 
-def create_app(site: Installation, activity: Activity, key: str) -> ASGIApp:
+@_about.get("/internal/v1/server")
+async def describe(site: Site, user: Viewer) -> Response:
+    def capacities() -> dict[str, str]:
+        return {name: backend.describe() for name, backend in site.backends.items()}
+
+    return await as_json(lambda: {"pid": os.getpid(), "clusters": capacities()})
+
+
+def create_app(site: Installation, activity: Activity) -> ASGIApp:
     app = FastAPI(
         title="gridrun",
         version=VERSION,
@@ -24,30 +65,22 @@ def create_app(site: Installation, activity: Activity, key: str) -> ASGIApp:
         # These two pages would load scripts from another host.
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,
         # Left on, FastAPI exports to whatever the user's OTEL_* variables name.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.site, app.state.activity = site, activity
-    for router in (
-        agents.router,
-        snapshots.router,
-        runs.internal,
-        runs.public,
-        datastores.internal,
-        datastores.public,
-    ):
+    for router in ROUTERS:
         app.include_router(router)
     for error in (GridError, RequestValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(error, _explain)
+    describe_api(app)
+    guarded = Guard(app, site, activity)
+    if not site.is_shared:
+        return guarded
+    from gridrun.server.ops.observing import observed
 
-    @app.get("/internal/v1/server", include_in_schema=False)
-    async def describe() -> Response:
-        def capacities() -> dict[str, str]:
-            return {name: backend.describe() for name, backend in site.backends.items()}
-
-        return await as_json(lambda: {"pid": os.getpid(), "clusters": capacities()})
-
-    return Guard(app, key=key, owner=site.owner, activity=activity)
+    return observed(guarded, app)
 
 
 async def _explain(request: Request, error: Exception) -> Response:
@@ -55,8 +88,17 @@ async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         error = InvalidInput(f"The parameter {first['loc'][-1]} is wrong: {first['msg']}.")
+    elif isinstance(error, HTTPException) and is_newer(
+        request.headers.get(VERSION_HEADER, VERSION), VERSION
+    ):
+        error = Incompatible(
+            f"The server, gridrun {VERSION}, is older than this client and cannot do this. "
+            "Have the server upgraded."
+        )
     if isinstance(error, GridError):
         return error_response(error)
     plain = GridError(f"{getattr(error, 'detail', 'The request was cut off')}.")
     plain.http_status = getattr(error, "status_code", 400)
-    return error_response(plain)
+    response = error_response(plain)
+    response.headers.update(getattr(error, "headers", None) or {})
+    return response

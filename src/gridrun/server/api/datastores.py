@@ -3,9 +3,10 @@
 from fastapi import APIRouter, Request, Response
 
 from gridrun.server import datastores
-from gridrun.server.api.guard import Caller, Site, as_json, read_body
+from gridrun.server.api.access import Member, Site, Viewer
+from gridrun.server.api.bodies import as_json, read_json
 from gridrun.spec.datastores import UploadEnd, UploadStart
-from gridrun.spec.wire import decode
+from gridrun.spec.units import MIB
 
 public = APIRouter(prefix="/api/v1")
 internal = APIRouter(prefix="/internal/v1", include_in_schema=False)
@@ -13,7 +14,7 @@ internal = APIRouter(prefix="/internal/v1", include_in_schema=False)
 
 @public.get("/datastores")
 async def list_versions(
-    site: Site, user: Caller, team: bool = False, incomplete: bool = False
+    site: Site, user: Viewer, team: bool = False, incomplete: bool = False
 ) -> Response:
     """Versions, by name and then oldest first."""
     return await as_json(
@@ -22,39 +23,39 @@ async def list_versions(
 
 
 @public.get("/datastores/{reference}")
-async def get_version(site: Site, user: Caller, reference: str) -> Response:
+async def get_version(site: Site, user: Viewer, reference: str) -> Response:
     """`NAME:VERSION`, or the newest version of `NAME`."""
     return await as_json(datastores.get_version, site, user, reference)
 
 
 @public.delete("/datastores/{reference}")
-async def delete_version(site: Site, user: Caller, reference: str) -> Response:
+async def delete_version(site: Site, user: Member, reference: str) -> Response:
     """`NAME:VERSION`. Refused while an unfinished Run has it."""
     return await as_json(datastores.delete_version, site, user, reference)
 
 
 @internal.post("/datastores/{name}/uploads")
-async def begin_upload(request: Request, site: Site, user: Caller, name: str) -> Response:
-    start = decode(await read_body(request), UploadStart)
+async def begin_upload(request: Request, site: Site, user: Member, name: str) -> Response:
+    start = await read_json(request, UploadStart)
     return await as_json(datastores.begin_upload, site, user, name, start)
 
 
 @internal.put("/uploads/{snapshot}")
-async def end_upload(request: Request, site: Site, user: Caller, snapshot: str) -> Response:
-    end = decode(await read_body(request), UploadEnd)
+async def end_upload(request: Request, site: Site, user: Member, snapshot: str) -> Response:
+    end = await read_json(request, UploadEnd, 16 * MIB)
     return await as_json(datastores.end_upload, site, user, snapshot, end)
 
 
 @internal.delete("/uploads/{snapshot}")
-async def abandon_upload(site: Site, user: Caller, snapshot: str) -> Response:
+async def abandon_upload(site: Site, user: Member, snapshot: str) -> Response:
     return await as_json(datastores.abandon_upload, site, user, snapshot)
 
 
 @internal.delete("/datastores/{name}/sync")
-async def stop_following(site: Site, user: Caller, name: str) -> Response:
+async def stop_following(site: Site, user: Member, name: str) -> Response:
     return await as_json(datastores.stop_following, site, user, name)
 
 
 @internal.post("/collect")
-async def collect(site: Site, user: Caller) -> Response:
-    return await as_json(site.collector.collect)
+async def collect(site: Site, user: Member) -> Response:
+    return await as_json(site.collector.collect, user.team)

@@ -1,102 +1,132 @@
-"""What every request passes first, and how bodies and errors are carried."""
+"""What every request passes first. It asks no database, so a refusal is quick."""
 
-import hmac
-from collections.abc import Callable
-from typing import Annotated, Any
+import time
+from collections import Counter
 
-from fastapi import Depends, Request, Response
-from starlette.concurrency import run_in_threadpool
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gridrun.server.activity import Activity
-from gridrun.server.installation import Installation, User
-from gridrun.spec.errors import Forbidden, GridError, Refused, Unauthorized, Unreachable
-from gridrun.spec.units import MIB, format_size
-from gridrun.spec.wire import encode
+from gridrun.server.api.bodies import error_response
+from gridrun.server.installation import Installation
+from gridrun.spec.errors import (
+    Forbidden,
+    GridError,
+    Incompatible,
+    Throttled,
+    Unauthorized,
+    Unreachable,
+)
+from gridrun.spec.version import (
+    CLIENT_PROTOCOL,
+    OLDEST_CLIENT_PROTOCOL,
+    PROTOCOL_HEADER,
+    VERSION,
+    VERSION_HEADER,
+)
 
-_AGENT_ROUTES = ("/internal/v1/agent/", "/internal/v1/snapshots/")
+# These check what they need by themselves.
+_OPEN_ROUTES = ("/healthz", "/readyz", "/metrics")
+_OPEN_PREFIXES = ("/links/", "/auth/")
+_AGENT_PREFIXES = ("/internal/v1/agent/", "/internal/v1/snapshots/")
 _LOOPBACK_HOSTS = (b"localhost", b"127.0.0.1")
-_MAX_JSON = 32 * MIB
+_PROTOCOL = PROTOCOL_HEADER.lower().encode()
+_ON_EVERY_ANSWER = (
+    (VERSION_HEADER.lower().encode(), VERSION.encode()),
+    (b"x-content-type-options", b"nosniff"),
+)
+
+_FAILURES_A_MINUTE = 30
+_MOST_ADDRESSES = 100_000
 
 
 class Guard:
-    """Lets in the owner's key anywhere, and an agent's token on the routes that check one.
+    """Puts the user, or an agent's token, in the scope. Routes then ask for a role.
 
-    A page on another site cannot read the key. The Host and Origin checks stop it sooner, also
-    when its own name has been made to resolve to this machine.
+    A page on another site cannot read a key. On a personal server, the Host and Origin checks stop
+    it sooner, also when its own name has been made to resolve to this machine.
     """
 
-    def __init__(self, app: ASGIApp, *, key: str, owner: User, activity: Activity) -> None:
+    def __init__(self, app: ASGIApp, site: Installation, activity: Activity) -> None:
         self._app = app
-        self._key = key.encode()
-        self._owner = owner
+        self._site = site
         self._activity = activity
+        self._failures: Counter[str | None] = Counter()
+        self._minute = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        is_unread = headers.get(b"content-length", b"0") != b"0" or b"transfer-encoding" in headers
+
+        async def take() -> Message:
+            nonlocal is_unread
+            message = await receive()
+            is_unread = message.get("more_body", False)
+            return message
+
+        async def answer(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                # Or the rest of a refused body would be read to its end.
+                closing = [(b"connection", b"close")] if is_unread else []
+                message["headers"] = [*message["headers"], *_ON_EVERY_ANSWER, *closing]
+            await send(message)
+
         try:
-            self._admit(scope)
+            self._admit(scope, headers)
         except GridError as error:
-            await error_response(error)(scope, receive, send)
+            await error_response(error)(scope, take, answer)
             return
         with self._activity.request():
-            await self._app(scope, receive, send)
+            await self._app(scope, take, answer)
 
-    def _admit(self, scope: Scope) -> None:
-        headers = dict(scope["headers"])
-        host = headers.get(b"host", b"")
-        is_foreign = headers.get(b"origin", b"http://" + host) != b"http://" + host
-        if is_foreign or host.partition(b":")[0] not in _LOOPBACK_HOSTS:
-            raise Forbidden("This server answers only programs on its own machine.")
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        is_bearer = scheme.lower() == b"bearer"
-        if is_bearer and hmac.compare_digest(token, self._key):
-            scope["grid.user"] = self._owner
-        elif is_bearer and scope["path"].startswith(_AGENT_ROUTES):
-            scope["grid.token"] = token.decode("latin-1")
-        else:
-            raise Unauthorized("This needs a key. Send it as `Authorization: Bearer KEY`.")
+    def _admit(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
+        path = scope["path"]
+        if not self._site.is_shared:
+            host = headers.get(b"host", b"")
+            is_foreign = headers.get(b"origin", b"http://" + host) != b"http://" + host
+            if is_foreign or host.partition(b":")[0] not in _LOOPBACK_HOSTS:
+                raise Forbidden("This server answers only programs on its own machine.")
+        if not (path in _OPEN_ROUTES or path.startswith(_OPEN_PREFIXES)):
+            address = (scope.get("client") or [None])[0] or None
+            try:
+                self._identify(scope, headers.get(b"authorization", b""), address)
+            except Unauthorized:
+                self._count_failure(address)
+                raise
+        if path.startswith("/internal/"):
+            _check_protocol(headers.get(_PROTOCOL, b""))
         if self._activity.closing:
             raise Unreachable("The server is stopping. Try again.")
 
+    def _identify(self, scope: Scope, authorization: bytes, address: str | None) -> None:
+        scheme, _, token = authorization.decode("latin-1").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthorized("This needs a key. Send it as `Authorization: Bearer KEY`.")
+        if user := self._site.people.who(token, address):
+            scope["grid.user"] = user
+        elif scope["path"].startswith(_AGENT_PREFIXES) and self._site.vault.is_signed(token):
+            scope["grid.token"] = token
+        else:
+            raise Unauthorized("The server does not know this key.")
 
-def error_response(error: GridError) -> Response:
-    headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthorized) else None
-    body = encode({"error": type(error).__name__, "message": str(error)})
-    return Response(body, error.http_status, headers, "application/json")
-
-
-async def as_json(work: Callable[..., Any], *args: object, **options: object) -> Response:
-    """Do blocking work off the event loop, and answer with its result."""
-    body = await run_in_threadpool(lambda: encode(work(*args, **options)))
-    return Response(body, media_type="application/json")
-
-
-async def read_body(request: Request, limit: int = _MAX_JSON) -> bytes:
-    parts, size = [], 0
-    async for part in request.stream():
-        parts.append(part)
-        if (size := size + len(part)) > limit:
-            raise Refused(f"The request is larger than {format_size(limit)}.")
-    return b"".join(parts)
-
-
-def site_of(request: Request) -> Installation:
-    site: Installation = request.app.state.site
-    return site
+    def _count_failure(self, address: str | None) -> None:
+        """Only wrong keys are throttled, so nobody can lock out others behind the same address."""
+        minute = int(time.monotonic() // 60)
+        if minute != self._minute or len(self._failures) > _MOST_ADDRESSES:
+            self._minute, self._failures = minute, Counter()
+        self._failures[address] += 1
+        if self._site.is_shared and self._failures[address] > _FAILURES_A_MINUTE:
+            raise Throttled("The key is wrong, as were too many others from your address.")
 
 
-def token_of(request: Request) -> str:
-    return str(request.scope.get("grid.token", ""))
-
-
-async def _site(request: Request) -> Installation:
-    return site_of(request)
-
-
-async def _user(request: Request) -> User:
-    user: User = request.scope["grid.user"]
-    return user
-
-
-Site = Annotated[Installation, Depends(_site)]
-Caller = Annotated[User, Depends(_user)]
+def _check_protocol(header: bytes) -> None:
+    """A request that names none, such as curl's, is taken to speak the server's."""
+    protocol = int(header) if header.isdigit() and len(header) < 9 else CLIENT_PROTOCOL
+    if protocol > CLIENT_PROTOCOL:
+        raise Incompatible(
+            f"The server, gridrun {VERSION}, is too old for this client. Have the server "
+            f"upgraded, or use its version: pip install gridrun=={VERSION}"
+        )
+    if protocol < OLDEST_CLIENT_PROTOCOL:
+        raise Incompatible(
+            f"This client is too old for the server. Upgrade it: pip install gridrun=={VERSION}"
+        )

@@ -6,11 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from gridrun.server import recovery, runs, views
-from gridrun.server.api.guard import Caller, Site, as_json, read_body
+from gridrun.server import admission, recovery, runs, views
+from gridrun.server.api.access import Member, Site, Viewer
+from gridrun.server.api.bodies import as_json, read_json
 from gridrun.spec.run import Needs, Submission
+from gridrun.spec.units import MIB
 from gridrun.spec.views import LISTED_EXPERIMENTS
-from gridrun.spec.wire import decode
 
 public = APIRouter(prefix="/api/v1")
 internal = APIRouter(prefix="/internal/v1", include_in_schema=False)
@@ -21,28 +22,28 @@ OptionalNumber = Annotated[int | None, Query(ge=0, lt=2**62)]
 
 @public.get("/runs")
 async def list_runs(
-    site: Site, user: Caller, team: bool = False, finished: OptionalNumber = None
+    site: Site, user: Viewer, team: bool = False, finished: OptionalNumber = None
 ) -> Response:
     """Runs, newest first. `finished` limits how many finished ones are listed."""
     return await as_json(views.list_runs, site, user, whole_team=team, limit=finished)
 
 
 @public.get("/runs/{name}")
-async def get_run(site: Site, user: Caller, name: str, all: bool = False) -> Response:
+async def get_run(site: Site, user: Viewer, name: str, all: bool = False) -> Response:
     """A Run with its first 1,000 Experiments, or with `all`."""
     limit = None if all else LISTED_EXPERIMENTS
     return await as_json(views.run_view, site, user, name, limit=limit)
 
 
 @public.post("/runs/{name}/stop")
-async def stop_run(site: Site, user: Caller, name: str) -> Response:
+async def stop_run(site: Site, user: Member, name: str) -> Response:
     """Returns once the stop is recorded."""
     return await as_json(runs.stop_run, site, user, name)
 
 
 @public.post("/runs/{name}/retry")
 @public.post("/experiments/{name}/retry")
-async def retry(site: Site, user: Caller, name: str) -> Response:
+async def retry(site: Site, user: Member, name: str) -> Response:
     """Queues what failed again. Gives the `run`, and how many Experiments were `retried`."""
     return await as_json(recovery.retry, site, user, name)
 
@@ -50,7 +51,7 @@ async def retry(site: Site, user: Caller, name: str) -> Response:
 @public.post("/experiments/{name}/preempt")
 async def preempt(
     site: Site,
-    user: Caller,
+    user: Member,
     name: str,
     notice: bool = True,
     node: Number = 0,
@@ -63,53 +64,53 @@ async def preempt(
 
 
 @public.delete("/runs/{name}")
-async def delete_run(site: Site, user: Caller, name: str) -> Response:
+async def delete_run(site: Site, user: Member, name: str) -> Response:
     return await as_json(runs.delete_run, site, user, name)
 
 
 @public.get("/experiments/{name}")
-async def get_experiment(site: Site, user: Caller, name: str) -> Response:
+async def get_experiment(site: Site, user: Viewer, name: str) -> Response:
     return await as_json(views.experiment_view, site, user, name)
 
 
 @public.post("/experiments/{name}/stop")
-async def stop_experiment(site: Site, user: Caller, name: str) -> Response:
+async def stop_experiment(site: Site, user: Member, name: str) -> Response:
     """Returns once the stop is recorded."""
     return await as_json(runs.stop_experiment, site, user, name)
 
 
 @public.delete("/experiments/{name}")
-async def delete_experiment(site: Site, user: Caller, name: str) -> Response:
+async def delete_experiment(site: Site, user: Member, name: str) -> Response:
     return await as_json(runs.delete_experiment, site, user, name)
 
 
 @internal.post("/clusters/{cluster}/check")
 async def check_run(
-    request: Request, site: Site, user: Caller, cluster: str, name: str | None = None
+    request: Request, site: Site, user: Member, cluster: str, name: str | None = None
 ) -> Response:
     """Refuses what `submit` would, before the code is uploaded."""
-    needs = decode(await read_body(request), Needs)
+    needs = await read_json(request, Needs)
 
     def check() -> Needs:
         if name is not None:
             with site.db.read() as conn:
                 runs.check_name_is_free(conn, user, name)
-        return site.backend(cluster).resolve(needs)
+        return admission.resolve(site, cluster, needs)
 
     return await as_json(check)
 
 
 @internal.post("/runs")
-async def submit_run(request: Request, site: Site, user: Caller) -> Response:
-    body = await read_body(request)
-    return await as_json(lambda: {"name": runs.submit(site, user, decode(body, Submission))})
+async def submit_run(request: Request, site: Site, user: Member) -> Response:
+    submission = await read_json(request, Submission, 16 * MIB)
+    return await as_json(lambda: {"name": runs.submit(site, user, submission)})
 
 
 @internal.get("/runs/{name}/changes")
 async def run_changes(
     request: Request,
     site: Site,
-    user: Caller,
+    user: Viewer,
     name: str,
     after: Number = 0,
     wait: Annotated[float, Query(ge=0, le=30)] = 0,
@@ -129,7 +130,7 @@ async def run_changes(
 @internal.get("/experiments/{name}/logs")
 async def log_index(
     site: Site,
-    user: Caller,
+    user: Viewer,
     name: str,
     build: bool = False,
     attempt: OptionalNumber = None,
@@ -152,7 +153,7 @@ async def log_index(
 @internal.get("/experiments/{name}/logs/{part}")
 def read_log(
     site: Site,
-    user: Caller,
+    user: Viewer,
     name: str,
     part: Annotated[str, Path(pattern=r"^[0-9a-f]{24}\.[0-9]+\.(build|run)$")],
     offset: Number,
@@ -167,6 +168,6 @@ def read_log(
 
 @internal.get("/artifacts/{name}")
 async def artifact_sets(
-    site: Site, user: Caller, name: str, attempt: OptionalNumber = None
+    site: Site, user: Viewer, name: str, attempt: OptionalNumber = None
 ) -> Response:
     return await as_json(views.artifact_sets, site, user, name, attempt)

@@ -8,49 +8,74 @@ from msgspec import Meta
 from starlette.concurrency import run_in_threadpool
 
 from gridrun.server import placements
-from gridrun.server.api.guard import Site, as_json, read_body, site_of, token_of
+from gridrun.server.api.access import Site, site_of, token_of
+from gridrun.server.api.bodies import as_json, blocks_of, read_body
+from gridrun.server.snapshots import GONE, Writer
+from gridrun.server.syncs import is_of_attempts
 from gridrun.snapshots.entries import HASH_SIZE, pack_pieces
 from gridrun.snapshots.packs import MAX_PACK_SIZE
-from gridrun.spec.errors import InvalidInput
-from gridrun.spec.units import MIB
+from gridrun.spec.errors import InvalidInput, NotFound
+from gridrun.spec.units import GIB, MIB
 from gridrun.spec.wire import decode
 
 router = APIRouter(prefix="/internal/v1/snapshots/{snapshot}", include_in_schema=False)
 
+_LARGEST_MANIFEST = 4 * GIB  # some 40 million files
 _BYTES = "application/octet-stream"
 
 
-async def _team(request: Request) -> str:
+async def _writer(request: Request) -> Writer:
+    if user := request.scope.get("grid.user"):
+        user.must_be_member()
+        return Writer(user.team, user.id)
+    site = site_of(request)
+
+    def of_agent() -> Writer:
+        with site.db.read() as conn:
+            node = placements.authenticate(site, conn, token_of(request))
+        return Writer(node.team_id, node.id)
+
+    return await run_in_threadpool(of_agent)
+
+
+async def _readers_team(request: Request, snapshot: str) -> str:
+    """A user may read all of their team's. An agent may read only what its Experiment needs."""
     if user := request.scope.get("grid.user"):
         return str(user.team)
     site = site_of(request)
 
-    def agents_team() -> str:
+    def of_agent() -> str:
         with site.db.read() as conn:
-            return str(placements.authenticate(site, conn, token_of(request)).team_id)
+            node = placements.authenticate(site, conn, token_of(request))
+            spec = site.spec_of(node.run_id)
+            given = (spec.code.snapshot, *(one.snapshot for one in spec.datastores))
+            if snapshot not in given and not is_of_attempts(conn, node, snapshot):
+                raise NotFound(GONE)
+        return str(node.team_id)
 
-    return await run_in_threadpool(agents_team)
+    return await run_in_threadpool(of_agent)
 
 
-Team = Annotated[str, Depends(_team)]
+Uploader = Annotated[Writer, Depends(_writer)]
+Team = Annotated[str, Depends(_readers_team)]
 PackId = Annotated[int, Path(ge=0, lt=2**63)]
 InPack = Annotated[int, Query(ge=0, le=MAX_PACK_SIZE)]
 
 
 @router.post("/find")
-async def find(request: Request, site: Site, team: Team, snapshot: str) -> Response:
+async def find(request: Request, site: Site, writer: Uploader, snapshot: str) -> Response:
     body = await read_body(request, MIB)
     if len(body) % HASH_SIZE:
         raise InvalidInput("The body is not a list of hashes.")
     hashes = [body[start : start + HASH_SIZE] for start in range(0, len(body), HASH_SIZE)]
-    found = await run_in_threadpool(site.snapshots.find, team, snapshot, hashes)
+    found = await run_in_threadpool(site.snapshots.find, writer, snapshot, hashes)
     return Response(pack_pieces(found), media_type=_BYTES)
 
 
 @router.post("/lease")
-async def lease(request: Request, site: Site, team: Team, snapshot: str) -> Response:
+async def lease(request: Request, site: Site, writer: Uploader, snapshot: str) -> Response:
     wanted = decode(await read_body(request), list[Annotated[int, Meta(ge=0, le=2**63 - 1)]])
-    return await as_json(site.snapshots.lease, team, snapshot, wanted)
+    return await as_json(site.snapshots.lease, writer, snapshot, wanted)
 
 
 @router.post("/packs/{pack}/check")
@@ -60,19 +85,19 @@ async def check(site: Site, team: Team, snapshot: str, pack: PackId) -> Response
 
 @router.put("/packs/{pack}")
 async def put_pack(
-    request: Request, site: Site, team: Team, snapshot: str, pack: PackId
+    request: Request, site: Site, writer: Uploader, snapshot: str, pack: PackId
 ) -> Response:
     data = await read_body(request, MAX_PACK_SIZE)
-    return await as_json(site.snapshots.put_pack, team, snapshot, pack, data)
+    return await as_json(site.snapshots.put_pack, writer, snapshot, pack, data)
 
 
 @router.put("/manifest")
-async def seal(request: Request, site: Site, team: Team, snapshot: str) -> Response:
+async def seal(request: Request, site: Site, writer: Uploader, snapshot: str) -> Response:
     with site.store.draft() as draft:
         with open(draft, "wb") as file:
-            async for block in request.stream():
+            async for block in blocks_of(request, _LARGEST_MANIFEST):
                 file.write(block)
-        return await as_json(site.snapshots.seal, team, snapshot, draft)
+        return await as_json(site.snapshots.seal, writer, snapshot, draft)
 
 
 @router.get("/manifest")

@@ -1,102 +1,106 @@
-"""Opens the database, migrates it, and hands out transactions."""
+"""What the server asks of its database, and the migrations that both kinds share."""
 
 import contextlib
-import sqlite3
 import threading
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
-from gridrun.server.reserve import Reserve
-from gridrun.spec.errors import Refused, Unavailable
-from gridrun.spec.wire import to_json
+from gridrun.spec.errors import GridError, InvalidInput, Refused
 
 # The newest migration. Knowing it spares most starts the import of Alembic.
-HEAD = "0003"
+HEAD = "0004"
 
 Row = sa.Row[*tuple[Any, ...]]
 
 
-class Database:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.reserve = Reserve(path.with_name("reserve"))
-        self.reserve.give_if_needed()
-        self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(path)),
-            connect_args={"check_same_thread": False, "timeout": 60, "isolation_level": None},
-            json_serializer=to_json,
-            pool_size=8,
-            max_overflow=-1,
-            pool_use_lifo=True,
-        )
-        sa.event.listen(self._engine, "connect", _configure)
+class Database(ABC):
+    """One server owns it from opening to closing, and writes in one transaction at a time."""
+
+    is_taken_over = False  # by another server, so this one must exit
+
+    def __init__(self, shown: str) -> None:
+        self.shown = shown  # without a password
         self._writing = threading.RLock()
-        try:
-            self._writer = self._engine.connect()
-            self._migrate()
-        except sa.exc.DatabaseError as error:
-            raise Refused(f"Cannot open the database {path}: {error.orig}.") from error
 
-    @contextlib.contextmanager
-    def read(self) -> Iterator[sa.Connection]:
+    @abstractmethod
+    def read(self) -> contextlib.AbstractContextManager[sa.Connection]:
         """One consistent view."""
-        with self._explained(), self._engine.connect() as conn, _transaction(conn):
-            yield conn
 
-    @contextlib.contextmanager
-    def write(self, *, durable: bool = False) -> Iterator[sa.Connection]:
+    @abstractmethod
+    def write(self, *, durable: bool = False) -> contextlib.AbstractContextManager[sa.Connection]:
         """The only transaction that writes, so what it reads stays true until it ends.
 
         Any commit survives the death of the process. A `durable` one survives a power cut too, and
         so do all before it.
         """
-        with self._writing, self._explained():
-            self.reserve.give_if_needed()
-            if durable:
-                _driver(self._writer).execute("PRAGMA synchronous=FULL")
-            try:
-                with _transaction(self._writer):
-                    yield self._writer
-            finally:
-                if durable:
-                    _driver(self._writer).execute("PRAGMA synchronous=NORMAL")
 
-    @contextlib.contextmanager
-    def turn_if_free(self) -> Iterator[bool]:
-        """True, and no `write` of this thread in the block has to wait, unless one would now."""
-        is_free = self._writing.acquire(blocking=False)
-        try:
-            yield is_free
-        finally:
-            if is_free:
-                self._writing.release()
+    @abstractmethod
+    def turn_if_free(self) -> contextlib.AbstractContextManager[bool]:
+        """True if no `write` of this thread in the block will wait, for a turn or a network."""
 
-    def close(self) -> None:
-        with self._writing:
-            self._writer.close()
-            self._engine.dispose()
+    @abstractmethod
+    def add_pieces(self, conn: sa.Connection, rows: Sequence[tuple[bytes, int, int, int]]) -> None:
+        """Insert those that are new. Binding through SQLAlchemy would double the time."""
+
+    @abstractmethod
+    def tend(self) -> None:
+        """Upkeep, now and then."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _failed(self, error: sa.exc.DBAPIError) -> GridError: ...
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except sa.exc.OperationalError as error:
-            raise Unavailable(f"The database {self._path} failed: {error.orig}.") from error
+        except (sa.exc.OperationalError, sa.exc.InterfaceError) as error:
+            raise self._failed(error) from error
+        except (sa.exc.DataError, UnicodeEncodeError, OverflowError) as error:
+            raise InvalidInput(
+                "The request holds a NUL, text that is not Unicode, or too large a number."
+            ) from error
 
     def _migrate(self) -> None:
-        with _transaction(self._writer):
-            current = None
-            if sa.inspect(self._writer).has_table("alembic_version"):
-                current = self._writer.scalar(sa.text("SELECT version_num FROM alembic_version"))
+        with self.read() as conn:
+            current = revision_of(conn)
         if current == HEAD:
             return
-        if current is not None and current > HEAD:
-            raise Refused(f"A newer gridrun wrote {self._path}. Upgrade gridrun to open it.")
+        if current is not None and not (current.isdecimal() and current < HEAD):
+            raise Refused(
+                f"A newer gridrun wrote {self.shown}, so it is left as it is. "
+                "Upgrade gridrun to open it."
+            )
         with self.write(durable=True) as conn:
             upgrade(conn, HEAD)
+
+
+def open_database(url: str, default: Path) -> Database:
+    scheme, separator, rest = url.partition("://")
+    if separator and scheme.partition("+")[0] in ("postgresql", "postgres"):
+        from gridrun.server.db.postgres import PostgresDatabase
+
+        return PostgresDatabase(f"postgresql://{rest}")
+    if url and not (scheme == "sqlite" and rest.startswith("/") and rest[1:]):
+        raise InvalidInput(
+            "The database's URL is not understood. Write postgresql://USER:PASSWORD@HOST/NAME."
+        )
+    from gridrun.server.db.sqlite import SqliteDatabase
+
+    return SqliteDatabase(Path(rest[1:]).absolute() if url else default)
+
+
+def revision_of(conn: sa.Connection) -> str | None:
+    if not sa.inspect(conn).has_table("alembic_version"):
+        return None
+    revision: str | None = conn.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    return revision
 
 
 def upgrade(conn: sa.Connection, revision: str) -> None:
@@ -107,26 +111,3 @@ def upgrade(conn: sa.Connection, revision: str) -> None:
     scripts = str(Path(__file__).with_name("migrations"))
     config.set_main_option("script_location", scripts.replace("%", "%%"))
     command.upgrade(config, revision)
-
-
-def _transaction(conn: sa.Connection) -> sa.RootTransaction:
-    # sqlite3 would not begin one before a SELECT, or before a change of the schema.
-    transaction = conn.begin()
-    _driver(conn).execute("BEGIN")
-    return transaction
-
-
-def _configure(connection: sqlite3.Connection, _: object) -> None:
-    for pragma in (
-        "journal_mode=WAL",
-        "synchronous=NORMAL",
-        "foreign_keys=ON",
-        "wal_autocheckpoint=4000",
-    ):
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _driver(conn: sa.Connection) -> sqlite3.Connection:
-    driver = conn.connection.driver_connection
-    assert isinstance(driver, sqlite3.Connection)
-    return driver

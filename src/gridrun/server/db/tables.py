@@ -41,6 +41,56 @@ users = sa.Table(
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("name", sa.Text, nullable=False, unique=True),
     _key("team_id", "teams.id"),
+    sa.Column("role", sa.Text, nullable=False, server_default="member"),
+    sa.Column("operator", sa.Boolean, nullable=False, server_default="0"),
+    sa.Column("disabled", sa.Boolean, nullable=False, server_default="0"),
+    sa.Column("max_running", sa.Integer),
+    sa.Column("email", sa.Text, index=True, unique=True),  # in lower case
+    # The issuer and the subject of their first single sign-on, which from then on alone count.
+    sa.Column("subject", sa.Text, index=True, unique=True),
+)
+
+api_keys = sa.Table(
+    "api_keys",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _key("user_id", "users.id", index=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("hash", sa.Text, nullable=False, unique=True),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("expires_at", sa.Double),
+    sa.Column("revoked_at", sa.Double),
+    sa.Column("last_used_at", sa.Double),
+)
+
+# Credentials are here too, with another kind than "secret".
+secrets = sa.Table(
+    "secrets",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _key("team_id", "teams.id", index=True),
+    _key("owner_id", "users.id", nullable=True),  # none for the whole team's
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("sealed", sa.LargeBinary, nullable=False),
+    sa.Column("facts", sa.JSON, nullable=False),  # what may be shown of it
+    sa.Column("updated_at", sa.Double, nullable=False),
+)
+
+audit_log = sa.Table(
+    "audit_log",
+    metadata,
+    sa.Column("id", _Serial, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
+    _key("team_id", "teams.id", nullable=True),
+    sa.Column("user_name", sa.Text, nullable=False),
+    sa.Column("key_id", sa.Text),
+    sa.Column("address", sa.Text),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("detail", sa.JSON, nullable=False),
+    sa.Index(None, "team_id", "id"),
+    sqlite_autoincrement=True,
 )
 
 snapshots = sa.Table(
@@ -51,6 +101,7 @@ snapshots = sa.Table(
     sa.Column("state", sa.Text, nullable=False),  # open, sealed, owned, doomed
     # When it may be collected. An owned one has no such time.
     sa.Column("expires_at", sa.Double, index=True),
+    sa.Column("writer", sa.Text),  # the user or the Placement that opened it
     sa.Column("manifest_hash", sa.Text),
     sa.Column("files", sa.BigInteger),
     sa.Column("bytes", sa.BigInteger),
@@ -211,6 +262,19 @@ events = sa.Table(
     sa.Column("at", sa.Double, nullable=False),
     sa.Index(None, "run_id", "id"),
     sqlite_autoincrement=True,
+)
+
+# Whoever has a link's token can download these artifacts.
+links = sa.Table(
+    "links",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("token_hash", sa.Text, nullable=False, unique=True),
+    _key("owner_id", "users.id", index=True),
+    _key("run_id", "runs.id", cascade=True, index=True),
+    sa.Column("scope", sa.JSON, nullable=False),  # which of the Run's, with no id in it
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("expires_at", sa.Double, nullable=False),
 )
 
 settings = sa.Table(

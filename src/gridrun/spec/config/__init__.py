@@ -20,9 +20,9 @@ def load_config(path: Path) -> tuple[RunOptions, list[str]]:
     try:
         options, warnings = read_options(read_document(path))
     except Fault as fault:
-        raise ConfigError(_located(path, fault.line, fault.message)) from None
-    return options, [_located(path, line, message) for line, message in warnings]
+        raise ConfigError(located(path, fault.line, fault.message)) from None
+    return options, [located(path, line, message) for line, message in warnings]
 
 
-def _located(path: Path, line: int | None, message: str) -> str:
+def located(path: Path, line: int | None, message: str) -> str:
     return f"{path}: {message}" if line is None else f"{path}, line {line}: {message}"

@@ -1,0 +1,5 @@
+"""`grid admin backup` and `restore`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

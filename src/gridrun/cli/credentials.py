@@ -1,0 +1,8 @@
+"""`grid credentials`."""
+
+import click
+
+
+@click.group()
+def credentials() -> None:
+    """."""

@@ -1,0 +1,8 @@
+"""`grid links`."""
+
+import click
+
+
+@click.group()
+def links() -> None:
+    """."""

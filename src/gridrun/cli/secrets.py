@@ -1,0 +1,8 @@
+"""`grid secrets`."""
+
+import click
+
+
+@click.group()
+def secrets() -> None:
+    """."""

@@ -1,0 +1,1 @@
+"""What the operator of a shared server watches it by."""

@@ -1,0 +1,101 @@
+"""All users and keys, in memory: a flood of wrong keys costs the database nothing.
+
+One server owns the database, and calls `refresh` after each change, so this is never behind.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import secrets
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from gridrun.server.db.database import Database, Row
+from gridrun.server.db.tables import api_keys, users
+from gridrun.server.people.user import User
+from gridrun.spec.errors import Unauthorized
+
+
+class _Key(NamedTuple):
+    id: str | None
+    user: str
+    expires_at: float | None = None
+    is_revoked: bool = False
+
+
+class Directory:
+    def __init__(self, db: Database) -> None:
+        self.users: dict[str, User] = {}  # by id
+        self._db = db
+        self._keys: dict[str, _Key] = {}  # by hash
+        self._lent: dict[str, _Key] = {}
+        self.used_at: dict[str, float] = {}  # by key, until it is written down
+        self.refresh()
+
+    def refresh(self) -> None:
+        with self._db.write() as conn:  # in turn with the writers, or an older view might win
+            while self.used_at:
+                key, at = self.used_at.popitem()
+                conn.execute(api_keys.update().where(api_keys.c.id == key).values(last_used_at=at))
+            self.users = {row.id: user_of(row) for row in conn.execute(sa.select(users))}
+            self._keys = {
+                row.hash: _Key(row.id, row.user_id, row.expires_at, row.revoked_at is not None)
+                for row in conn.execute(sa.select(api_keys))
+            }
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[sa.Connection]:
+        """The transaction for any change to users or keys."""
+        with self._db.write(durable=True) as conn:
+            yield conn
+        self.refresh()
+
+    def who(self, key: str, address: str | None) -> User | None:
+        """None for an unknown key. Raises Unauthorized for one that was good once."""
+        digest = hash_key(key)
+        if (found := self._lent.get(digest) or self._keys.get(digest)) is None:
+            return None
+        user = self.users[found.user]
+        if found.is_revoked:
+            raise Unauthorized("This key was revoked.")
+        if found.expires_at is not None and found.expires_at <= time.time():
+            raise Unauthorized("This key has expired.")
+        if user.is_disabled:
+            raise Unauthorized(f"An admin has disabled the user {user.name}.")
+        if found.id is not None:
+            self.used_at[found.id] = time.time()
+        return dataclasses.replace(user, key=found.id, address=address)
+
+    @contextlib.contextmanager
+    def lent_key(self, user: str) -> Iterator[str]:
+        """A key that is stored nowhere, and works only within the block."""
+        key = new_key()
+        self._lent[hash_key(key)] = _Key(None, user)
+        try:
+            yield key
+        finally:
+            del self._lent[hash_key(key)]
+
+
+def new_key() -> str:
+    return f"grid_{secrets.token_hex(24)}"
+
+
+def hash_key(key: str) -> str:
+    """Keys are long and random, so a slow hash would add nothing."""
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
+
+
+def user_of(row: Row) -> User:
+    return User(
+        id=row.id,
+        name=row.name,
+        team=row.team_id,
+        role=row.role,
+        is_operator=row.operator,
+        is_disabled=row.disabled,
+        max_running=row.max_running,
+    )

@@ -1,0 +1,159 @@
+"""What a personal and a shared server both run: the loops behind the API, and its listeners."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from gridrun.server.activity import Activity
+from gridrun.server.following import Follower
+from gridrun.server.installation import Installation
+from gridrun.server.reconciler import Reconciler
+from gridrun.server.runs import remove_leftovers
+from gridrun.spec.errors import Unavailable
+from gridrun.spec.home import Home
+from gridrun.spec.host import short_socket_path
+
+_log = logging.getLogger(__name__)
+
+# Events wake these loops. These timers catch what sends none: a freed GPU, an expired lease.
+_RECONCILE_SECONDS = 1.0
+_COLLECT_SECONDS = 60.0
+
+# After SIGTERM, it stays this long past the last heartbeat of an agent that is leaving too.
+_LEAVING_SECONDS = 2.0
+
+
+class Serving:
+    def __init__(self, site: Installation) -> None:
+        remove_leftovers(site)
+        self.site = site
+        self.activity = Activity()
+        self._reconciler = Reconciler(site)
+        self._follower = Follower(site)
+        self._listeners: list[tuple[_Server, socket.socket]] = []
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+
+    def listen(self, app: ASGIApp, listener: socket.socket, **options: Any) -> None:
+        defaults: dict[str, Any] = {
+            "http": "httptools",
+            "ws": "none",
+            "lifespan": "off",
+            "log_config": None,
+            "access_log": False,
+            "proxy_headers": False,
+            "server_header": False,
+            "date_header": False,
+            "timeout_keep_alive": 120,
+            "timeout_graceful_shutdown": 5,
+        }
+        config = uvicorn.Config(app, **(defaults | options))
+        config.load()
+        self._listeners.append((_Server(config), listener))
+
+    async def run(self, is_over: Callable[[], bool]) -> None:
+        """Until a signal comes, or `is_over` says so."""
+        site, loop = self.site, asyncio.get_running_loop()
+
+        def on_run_finished(run: str) -> None:
+            loop.call_soon_threadsafe(self.activity.announce_finish)
+
+        site.on_run_finished = on_run_finished
+        with (
+            self._repeating("reconciler", self._reconciler.step, site.reconcile_soon),
+            contextlib.closing(self._follower),
+            self._repeating("follower", self._follower.step, site.follow_soon),
+            self._repeating("collector", self._tidy, site.collect_soon, _COLLECT_SECONDS),
+        ):
+            serving = (server.serve([listener]) for server, listener in self._listeners)
+            await asyncio.gather(self._watch(is_over), *serving)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        """At a shutdown the agents get SIGTERM too, and need a server for what scripts save."""
+        if number == signal.SIGTERM and self._reconciler.has_work and self._reconciler.may_start:
+            self._reconciler.may_start, self.site.leaving_heard = False, time.monotonic()
+        else:
+            self.activity.closing = True
+
+    async def _watch(self, is_over: Callable[[], bool]) -> None:
+        site, activity = self.site, self.activity
+        while not activity.closing:
+            await asyncio.sleep(0.1)
+            if self._reconciler.has_work or self._follower.has_work or site.reconcile_soon.is_set():
+                activity.touch()
+            is_drained = time.monotonic() - site.leaving_heard > _LEAVING_SECONDS
+            if is_over() or (is_drained and not self._reconciler.may_start):
+                activity.closing = True
+        activity.announce_finish()
+        for server, _ in self._listeners:
+            server.should_exit = True
+
+    def _tidy(self) -> None:
+        self.site.db.tend()
+        # A change may have been committed just before the database went away.
+        self.site.people.refresh()
+        self.site.refresh_policy()
+        self.site.collector.collect()
+
+    @contextlib.contextmanager
+    def _repeating(
+        self,
+        name: str,
+        step: Callable[[], object],
+        wake: threading.Event,
+        period: float = _RECONCILE_SECONDS,
+    ) -> Iterator[None]:
+        """Call `step` in a thread: now, whenever `wake` is set, and every `period` seconds."""
+        over = threading.Event()
+
+        def repeat() -> None:
+            trouble = None
+            while True:
+                self.site.stepped_at[name] = time.monotonic()
+                wake.clear()
+                if over.is_set():
+                    return
+                try:
+                    step()
+                    trouble = None
+                except Exception as error:
+                    if trouble != (trouble := str(error)):
+                        is_fault = not isinstance(error, Unavailable)
+                        _log.error("The %s will try again: %s", name, error, exc_info=is_fault)
+                    over.wait(1)
+                wake.wait(period)
+
+        thread = threading.Thread(target=repeat, name=name, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            wake.set()
+            thread.join(10)
+
+
+def private_socket(home: Home) -> socket.socket:
+    home.server_socket.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    with short_socket_path(home.server_socket) as path:
+        listener.bind(path)
+    listener.listen(1024)
+    return listener
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are Serving's."""
+        yield
