@@ -5,15 +5,17 @@ from fastapi import APIRouter, Request, Response
 from gridrun.server import datastores
 from gridrun.server.api.access import Member, Site, Viewer
 from gridrun.server.api.bodies import as_json, read_json
+from gridrun.server.api.schema import shapes
 from gridrun.spec.datastores import UploadEnd, UploadStart
 from gridrun.spec.units import MIB
+from gridrun.spec.views import DatastoreView
 
 public = APIRouter(prefix="/api/v1")
 internal = APIRouter(prefix="/internal/v1", include_in_schema=False)
 
 
-@public.get("/datastores")
-async def list_versions(
+@public.get("/datastores", openapi_extra=shapes(list[DatastoreView]))
+async def list_datastores(
     site: Site, user: Viewer, team: bool = False, incomplete: bool = False
 ) -> Response:
     """Versions, by name and then oldest first."""
@@ -22,14 +24,14 @@ async def list_versions(
     )
 
 
-@public.get("/datastores/{reference}")
-async def get_version(site: Site, user: Viewer, reference: str) -> Response:
+@public.get("/datastores/{reference}", openapi_extra=shapes(DatastoreView))
+async def get_datastore(site: Site, user: Viewer, reference: str) -> Response:
     """`NAME:VERSION`, or the newest version of `NAME`."""
     return await as_json(datastores.get_version, site, user, reference)
 
 
-@public.delete("/datastores/{reference}")
-async def delete_version(site: Site, user: Member, reference: str) -> Response:
+@public.delete("/datastores/{reference}", openapi_extra=shapes(None))
+async def delete_datastore(site: Site, user: Member, reference: str) -> Response:
     """`NAME:VERSION`. Refused while an unfinished Run has it."""
     return await as_json(datastores.delete_version, site, user, reference)
 

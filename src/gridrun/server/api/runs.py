@@ -1,7 +1,7 @@
 """Routes for Runs and Experiments."""
 
 import asyncio
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
@@ -9,9 +9,10 @@ from starlette.concurrency import run_in_threadpool
 from gridrun.server import admission, recovery, runs, views
 from gridrun.server.api.access import Member, Site, Viewer
 from gridrun.server.api.bodies import as_json, read_json
+from gridrun.server.api.schema import shapes
 from gridrun.spec.run import Needs, Submission
 from gridrun.spec.units import MIB
-from gridrun.spec.views import LISTED_EXPERIMENTS
+from gridrun.spec.views import LISTED_EXPERIMENTS, ExperimentView, RunSummary, RunView
 
 public = APIRouter(prefix="/api/v1")
 internal = APIRouter(prefix="/internal/v1", include_in_schema=False)
@@ -20,7 +21,16 @@ Number = Annotated[int, Query(ge=0, lt=2**62)]
 OptionalNumber = Annotated[int | None, Query(ge=0, lt=2**62)]
 
 
-@public.get("/runs")
+class Retried(TypedDict):
+    run: str
+    retried: int
+
+
+class Preempted(TypedDict):
+    attempt: int
+
+
+@public.get("/runs", openapi_extra=shapes(list[RunSummary]))
 async def list_runs(
     site: Site, user: Viewer, team: bool = False, finished: OptionalNumber = None
 ) -> Response:
@@ -28,28 +38,28 @@ async def list_runs(
     return await as_json(views.list_runs, site, user, whole_team=team, limit=finished)
 
 
-@public.get("/runs/{name}")
+@public.get("/runs/{name}", openapi_extra=shapes(RunView))
 async def get_run(site: Site, user: Viewer, name: str, all: bool = False) -> Response:
     """A Run with its first 1,000 Experiments, or with `all`."""
     limit = None if all else LISTED_EXPERIMENTS
     return await as_json(views.run_view, site, user, name, limit=limit)
 
 
-@public.post("/runs/{name}/stop")
+@public.post("/runs/{name}/stop", openapi_extra=shapes(None))
 async def stop_run(site: Site, user: Member, name: str) -> Response:
     """Returns once the stop is recorded."""
     return await as_json(runs.stop_run, site, user, name)
 
 
-@public.post("/runs/{name}/retry")
-@public.post("/experiments/{name}/retry")
+@public.post("/runs/{name}/retry", name="retry_run", openapi_extra=shapes(Retried))
+@public.post("/experiments/{name}/retry", name="retry_experiment", openapi_extra=shapes(Retried))
 async def retry(site: Site, user: Member, name: str) -> Response:
     """Queues what failed again. Gives the `run`, and how many Experiments were `retried`."""
     return await as_json(recovery.retry, site, user, name)
 
 
-@public.post("/experiments/{name}/preempt")
-async def preempt(
+@public.post("/experiments/{name}/preempt", openapi_extra=shapes(Preempted))
+async def preempt_experiment(
     site: Site,
     user: Member,
     name: str,
@@ -63,23 +73,23 @@ async def preempt(
     )
 
 
-@public.delete("/runs/{name}")
+@public.delete("/runs/{name}", openapi_extra=shapes(None))
 async def delete_run(site: Site, user: Member, name: str) -> Response:
     return await as_json(runs.delete_run, site, user, name)
 
 
-@public.get("/experiments/{name}")
+@public.get("/experiments/{name}", openapi_extra=shapes(ExperimentView))
 async def get_experiment(site: Site, user: Viewer, name: str) -> Response:
     return await as_json(views.experiment_view, site, user, name)
 
 
-@public.post("/experiments/{name}/stop")
+@public.post("/experiments/{name}/stop", openapi_extra=shapes(None))
 async def stop_experiment(site: Site, user: Member, name: str) -> Response:
     """Returns once the stop is recorded."""
     return await as_json(runs.stop_experiment, site, user, name)
 
 
-@public.delete("/experiments/{name}")
+@public.delete("/experiments/{name}", openapi_extra=shapes(None))
 async def delete_experiment(site: Site, user: Member, name: str) -> Response:
     return await as_json(runs.delete_experiment, site, user, name)
 
