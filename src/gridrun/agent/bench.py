@@ -36,6 +36,7 @@ class Bench:
         self._code: Snapshot | None = None
         self._workspace: Workspace | None = None
         self._data: AttachedData | None = None
+        self._data_opened_with: object = None
         self._has_mounts = False
         self._moved: dict[str, str] = {}  # mounts that could not be made, and their sources
 
@@ -74,6 +75,13 @@ class Bench:
     def bring_data(
         self, briefing: Briefing, depot: Depot, say: Callable[[str], None], tick: Callable[[], None]
     ) -> None:
+        given = (briefing.variables, briefing.files)
+        if self._data is not None and briefing.spec.credentials and given != self._data_opened_with:
+            # A lazy mount would go on reading its bucket with the credentials of before.
+            self._replace_supervisor()
+            self._data.close()
+            self._data = None
+        self._data_opened_with = given
         if self._data is None and briefing.spec.datastores:
             from gridrun.agent import datastores
 

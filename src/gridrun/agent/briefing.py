@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gridrun.spec.protocol import PLACEMENT_VARIABLE, Briefing
+from gridrun.spec.secrets import IDENTITY_VARIABLES
 
 _AGENTS_OWN = ("GRID_API_KEY", "GRID_URL", PLACEMENT_VARIABLE)
 _AGENTS_OWN_PREFIX = "GRID_LAUNCH"
@@ -28,9 +29,14 @@ def settled(briefing: Briefing, machine: Mapping[str, str], folder: Path) -> Bri
     values = [*forwarded, *briefing.masked]
     # A program may print such a value a line at a time, each behind a prefix.
     lines = [line.strip() for value in values for line in value.splitlines()]
+    variables = base | briefing.variables | _written(briefing.files, folder)
+    for names in IDENTITY_VARIABLES.values():  # which a credential unsets by an empty value
+        for name in names:
+            if variables.get(name) == "":
+                del variables[name]
     return replace(
         briefing,
-        variables=base | briefing.variables | _written(briefing.files, folder),
+        variables=variables,
         masked=list(dict.fromkeys((*values, *lines))),
     )
 

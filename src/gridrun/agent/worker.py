@@ -1,6 +1,7 @@
 """Takes Placements of one Run, one after another."""
 
 import contextlib
+import dataclasses
 import os
 import signal
 import time
@@ -69,9 +70,13 @@ class Worker:
             is_built=self._bench.prepared is not None,
         )
         assignment = link.claim(launch.token, asked)
-        if self._briefing is None:
-            assert assignment.briefing is not None
-            self._briefing = settled(assignment.briefing, os.environ, self._bench.secret_files)
+        if (new := assignment.briefing) is not None:
+            # An earlier value may linger in what the build or an Attempt left.
+            earlier = self._briefing.masked if self._briefing else []
+            remove_tree(self._bench.secret_files)
+            new = dataclasses.replace(new, masked=[*earlier, *new.masked])
+            self._briefing = settled(new, os.environ, self._bench.secret_files)
+        assert self._briefing is not None
         self._attempt = Attempt(launch, assignment, self._briefing, self._bench, link)
         link.finish(self._attempt.run())
 

@@ -9,6 +9,7 @@ from gridrun.server.db.database import Row
 from gridrun.server.db.tables import datastore_versions as versions
 from gridrun.server.db.tables import datastores, run_datastores, runs, snapshots, users
 from gridrun.server.installation import Installation
+from gridrun.server.origins import check_origin, variables_to_follow
 from gridrun.server.people import audit
 from gridrun.server.people.user import User
 from gridrun.server.snapshots import Writer, doom, own
@@ -61,6 +62,9 @@ def get_version(site: Installation, user: User, reference: str) -> DatastoreView
 
 def begin_upload(site: Installation, user: User, name: str, start: UploadStart) -> UploadBegun:
     """It takes over from an interrupted upload of the same source, with all that that stored."""
+    check_origin(site.policy, start.origin)
+    if not _is_token(start.key):
+        raise InvalidInput("The upload's key is not up to 128 printable characters.")
     snapshot = new_id()
     with site.db.write() as conn:
         mine = (
@@ -85,6 +89,9 @@ def begin_upload(site: Installation, user: User, name: str, start: UploadStart) 
 
 
 def end_upload(site: Installation, user: User, snapshot: str, end: UploadEnd) -> DatastoreView:
+    if not (_is_token(end.digest or "") and 0 <= end.skipped_count < 2**62):
+        raise InvalidInput("The upload's digest or its count of skipped files is out of range.")
+    skipped = [(path[:4096], why[:500]) for path, why in end.skipped[:SKIPPED_KEPT]]
     this = _VERSIONS.where(versions.c.snapshot_id == snapshot, datastores.c.owner_id == user.id)
     with site.db.write(durable=True) as conn:
         row = conn.execute(this).first()
@@ -93,8 +100,10 @@ def end_upload(site: Installation, user: User, snapshot: str, end: UploadEnd) ->
         if row.version is None:
             own(conn, Writer(user.team, user.id), snapshot)
             changes: dict[str, object] = {"last_version": datastores.c.last_version + 1}
-            if (period := decode(row.origin, Origin).sync_seconds) and not end.is_sync:
-                site.variables.save(row.datastore_id, end.credentials)
+            origin = decode(row.origin, Origin)
+            if (period := origin.sync_seconds) and not end.is_sync:
+                variables = variables_to_follow(site.policy, origin, end.credentials)
+                site.variables.save(row.datastore_id, variables)
                 changes |= {
                     "sync_origin": row.origin,
                     "sync_due_at": time.time() + period,
@@ -107,7 +116,7 @@ def end_upload(site: Installation, user: User, snapshot: str, end: UploadEnd) ->
                 .values(
                     version=conn.scalar(counted.returning(datastores.c.last_version)),
                     digest=end.digest,
-                    skipped={"count": end.skipped_count, "first": end.skipped[:SKIPPED_KEPT]},
+                    skipped={"count": end.skipped_count, "first": skipped},
                     created_at=time.time(),
                 )
             )
@@ -176,6 +185,10 @@ def pin(conn: sa.Connection, user: User, run: str, attachments: Sequence[Attachm
         if not conn.execute(whole.where(versions.c.snapshot_id == one.snapshot)).first():
             raise NotFound(f"The Datastore {one} was deleted just now. Choose another version.")
         conn.execute(run_datastores.insert(), {"run_id": run, "snapshot_id": one.snapshot})
+
+
+def _is_token(text: str) -> bool:
+    return len(text) <= 128 and text.isprintable()
 
 
 def _stop_following(site: Installation, conn: sa.Connection, datastore: str) -> None:

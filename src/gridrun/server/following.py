@@ -5,23 +5,28 @@ Each look is a client in a process of its own, with the credentials of the user 
 
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
-from typing import IO
+from pathlib import Path
+from typing import IO, NamedTuple
 
 import sqlalchemy as sa
 
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import datastores
 from gridrun.server.installation import Installation
+from gridrun.server.origins import variables_to_follow
 from gridrun.snapshots.buckets import credentials_of
-from gridrun.spec.errors import GridError
+from gridrun.spec.datastores import Origin
+from gridrun.spec.errors import Forbidden, GridError
+from gridrun.spec.host import remove_tree, write_private
+from gridrun.spec.secrets import GOOGLE_KEY
 from gridrun.spec.terminal_text import printable
-from gridrun.spec.wire import encode
+from gridrun.spec.wire import decode, encode
 
+_LONGEST_SECONDS = 3600
 _AT_ONCE = 2
 # The server's own would send a user's credentials to a service that the user did not name.
 _ENDPOINTS = (
@@ -33,12 +38,29 @@ _ENDPOINTS = (
 )
 
 
+class _Look(NamedTuple):
+    owner: str
+    process: subprocess.Popen[bytes]
+    said: IO[bytes]
+    deadline: float
+    held: contextlib.ExitStack  # closing it ends the process, its key and its files
+
+    def problem(self) -> str | None:
+        if self.process.returncode is None:
+            return "It was stopped after an hour. The next look goes on from there."
+        if self.process.returncode == 0:
+            return None
+        self.said.seek(0)
+        lines = self.said.read().decode(errors="replace").splitlines()
+        return (lines or [f"It ended with status {self.process.returncode}."])[-1]
+
+
 class Follower:
     def __init__(self, site: Installation) -> None:
         self.has_work = True
         self._site = site
-        self._keys = contextlib.ExitStack()
-        self._looks: dict[str, tuple[subprocess.Popen[bytes], IO[bytes]]] = {}
+        self._homes = site.home.root / "looks"
+        self._looks: dict[str, _Look] = {}
 
     def step(self) -> None:
         followed = sa.select(datastores).where(datastores.c.sync_due_at.is_not(None))
@@ -47,46 +69,66 @@ class Follower:
                 row.id: row for row in conn.execute(followed.order_by(datastores.c.sync_due_at))
             }
         self.has_work = bool(rows)
-        for datastore, (process, said) in list(self._looks.items()):
-            if process.poll() is not None:
-                del self._looks[datastore]
-                with said:
-                    said.seek(0)
-                    lines = said.read().decode(errors="replace").splitlines()
-                problem = (lines or [f"It ended with status {process.returncode}."])[-1]
+        unused = [home for home in self._homes.glob("*") if home.name not in rows]
+        for datastore, look in list(self._looks.items()):
+            is_over = look.process.poll() is not None or time.monotonic() > look.deadline
+            if is_over or datastore not in rows:
+                with self._looks.pop(datastore).held:
+                    problem = look.problem()
                 if row := rows.pop(datastore, None):
-                    self._looked(row, problem if process.returncode else None)
+                    self._looked(row, problem)
+        for home in unused:
+            remove_tree(home)
         for row in rows.values():
-            if (
-                row.sync_due_at <= time.time()
-                and row.id not in self._looks
-                and len(self._looks) < _AT_ONCE
-            ):
+            if row.sync_due_at <= time.time() and self._has_room_for(row):
                 try:
                     self._looks[row.id] = self._start(row)
                 except (GridError, OSError) as error:
                     self._looked(row, str(error))
 
     def close(self) -> None:
-        for process, said in self._looks.values():
-            process.kill()
-            process.wait()
-            said.close()
+        for look in self._looks.values():
+            look.held.close()
 
-    def _start(self, row: Row) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
-        not_theirs = {*credentials_of(os.environ), *_ENDPOINTS}
-        variables = {key: value for key, value in os.environ.items() if key not in not_theirs}
-        variables |= self._site.variables.load(row.id)
-        variables |= {
-            "GRID_URL": self._site.agents_address,
-            "GRID_API_KEY": self._keys.enter_context(self._site.people.lent_key(row.owner_id)),
-        }
-        said = tempfile.TemporaryFile()  # noqa: SIM115 (closed when the look ends)
-        with tempfile.TemporaryFile() as request:
-            request.write(encode({"name": row.name, "origin": json.loads(row.sync_origin)}))
+    def _has_room_for(self, row: Row) -> bool:
+        """On a shared server, one person's slow buckets leave room for another's."""
+        owners = [look.owner for look in self._looks.values()]
+        is_their_turn = not (self._site.is_shared and row.owner_id in owners)
+        return is_their_turn and row.id not in self._looks and len(owners) < _AT_ONCE
+
+    def _start(self, row: Row) -> _Look:
+        site, origin = self._site, decode(row.sync_origin, Origin)
+        owner = site.people.users.get(row.owner_id)
+        if owner is None or owner.is_disabled or owner.role == "viewer":
+            raise Forbidden("Its owner may no longer make versions.")
+        theirs = variables_to_follow(site.policy, origin, site.variables.load(row.id))
+        ours = {*credentials_of(site.child_variables), *_ENDPOINTS}
+        variables = {key: value for key, value in site.child_variables.items() if key not in ours}
+        variables |= theirs
+        with contextlib.ExitStack() as held, tempfile.TemporaryFile() as request:
+            if site.is_shared:
+                variables["GRID_HOME"] = str(self._home_of(row))
+            if key := variables.pop(GOOGLE_KEY, None):
+                file = self._home_of(row) / "google.json"
+                held.callback(file.unlink, missing_ok=True)
+                write_private(file, key.encode())
+                variables["GOOGLE_APPLICATION_CREDENTIALS"] = str(file)
+            variables["GRID_URL"] = site.agents_address
+            variables["GRID_API_KEY"] = held.enter_context(site.people.lent_key(row.owner_id))
+            said = held.enter_context(tempfile.TemporaryFile())
+            request.write(encode({"name": row.name, "origin": origin}))
             request.seek(0)
             command = [sys.executable, "-P", "-m", "gridrun.client.datastores.sync"]
-            return subprocess.Popen(command, stdin=request, stderr=said, env=variables), said
+            process = subprocess.Popen(command, stdin=request, stderr=said, env=variables, cwd="/")
+            held.callback(process.wait)
+            held.callback(process.kill)
+            deadline = time.monotonic() + _LONGEST_SECONDS
+            return _Look(row.owner_id, process, said, deadline, held.pop_all())
+
+    def _home_of(self, row: Row) -> Path:
+        home: Path = self._site.home.folder(self._homes.name) / row.id
+        home.mkdir(exist_ok=True)
+        return home
 
     def _looked(self, row: Row, problem: str | None) -> None:
         due_at = time.time() + json.loads(row.sync_origin)["sync_seconds"]

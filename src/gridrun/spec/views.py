@@ -91,6 +91,8 @@ class SpecView(TypedDict):
     code: CodeView
     environment: EnvironmentView
     datastores: list[AttachmentView]
+    secrets: list[str]  # names
+    credentials: list[str]
 
 
 class RunView(RunSummary, SpecView):
@@ -186,6 +188,8 @@ def describe_spec(spec: RunSpec, built_packages: dict[str, str] | None = None) -
         "datastores": [
             {"name": one.name, "version": one.version, "path": one.path} for one in spec.datastores
         ],
+        "secrets": list(spec.secrets),
+        "credentials": list(spec.credentials),
         "environment": {
             "python": plan.python,
             "dependency_file": plan.dependency_file,

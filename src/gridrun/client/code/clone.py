@@ -1,16 +1,19 @@
 """`--repo URL[@REF]`: a checkout in a temporary folder."""
 
+import functools
 import os
 import re
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gridrun.client.code.git import git_environment
+from gridrun.client.code.relay import relay_for
 from gridrun.spec.errors import InvalidInput, Refused
+from gridrun.spec.host import remove_tree
 from gridrun.spec.left_out import printable
 
 # All before the path: `scheme://user@host`, or scp's `user@host:`.
@@ -36,14 +39,12 @@ def cloned(repo: str, cwd: Path) -> Iterator[tuple[Path, str]]:
     shown = without_credentials(url)
     with tempfile.TemporaryDirectory(prefix="grid-repo-", ignore_cleanup_errors=True) as parent:
         root = Path(parent).resolve() / "code"
-        try:
-            _check_out(url, ref, root)
-        except _GitFailed as failure:
+        if (cause := _why_not_cloned(url, ref, root)) is not None:
             at = f" at {ref}" if ref else ""
             raise Refused(
-                printable(f"{shown} cannot be cloned{at}: {_cause(str(failure), url)}. ")
+                printable(f"{shown} cannot be cloned{at}: {cause}. ")
                 + "Check the URL and the ref, and that `git clone` works here without a prompt."
-            ) from None
+            )
         yield root, shown
 
 
@@ -82,43 +83,66 @@ def _local(path: str, cwd: Path) -> str:
     return os.path.abspath(os.path.join(cwd, os.path.expanduser(path)))
 
 
-def _check_out(url: str, ref: str | None, root: Path) -> None:
+def _why_not_cloned(url: str, ref: str | None, root: Path) -> str | None:
+    """Tries the server's stored credentials first, and then the caller's own."""
+    first = ""
+    if relay := relay_for(url, root.parent):
+        try:
+            _check_out(url, ref, root, relay.variables)
+            return None
+        except _GitFailed as failure:
+            cause = _cause(str(failure), url)
+            if not (relay.covers_repository or relay.url in str(failure)):
+                return cause
+            # The rest names the relay's address, which would only confuse.
+            said = re.search(r"^remote: (.+?)\.?\s*$", str(failure), re.MULTILINE)
+            first = f"with the stored credential: {said[1] if said else cause}; with your own git: "
+        remove_tree(root)
+    try:
+        _check_out(url, ref, root, {})
+    except _GitFailed as failure:
+        return first + _cause(str(failure), url)
+    return None
+
+
+def _check_out(url: str, ref: str | None, root: Path, variables: Mapping[str, str]) -> None:
+    git = functools.partial(_git, variables=variables)
     clone = ("clone", "--quiet", "--no-local", "--origin=origin")
     where = ("--", url, str(root))
     needs_history = bool(re.fullmatch(r"[0-9a-fA-F]{4,64}|HEAD|refs/.*|.*[~^].*", ref or ""))
     if not needs_history:
         try:
-            _git(root.parent, *clone, "--depth=1", *([f"--branch={ref}"] if ref else []), *where)
+            git(root.parent, *clone, "--depth=1", *([f"--branch={ref}"] if ref else []), *where)
         except _GitFailed as failure:
             if "shallow" not in str(failure):  # a plain web server cannot cut the history short
                 raise
             needs_history = True
     if needs_history:
-        _git(root.parent, *clone, "--no-checkout", *where)
-        _git(root, "checkout", "--quiet", "--force", "--detach", _commit(root, ref or "HEAD"))
+        git(root.parent, *clone, "--no-checkout", *where)
+        git(root, "checkout", "--quiet", "--force", "--detach", _commit(root, ref or "HEAD", git))
     try:
-        _git(root, "rev-parse", "--verify", "HEAD")
+        git(root, "rev-parse", "--verify", "HEAD")
     except _GitFailed:
         raise _GitFailed("its default branch has no commit") from None
     if (root / ".gitmodules").exists():
         # Git keeps a remote repository from naming local folders as its submodules.
         is_local = url.startswith(("/", "file://"))
         trust = ("-c", "protocol.file.allow=always") if is_local else ()
-        _git(root, *trust, "submodule", "--quiet", "update", "--init", "--recursive")
+        git(root, *trust, "submodule", "--quiet", "update", "--init", "--recursive")
 
 
-def _commit(root: Path, ref: str) -> str:
+def _commit(root: Path, ref: str, git: Callable[..., str]) -> str:
     for name in (ref, f"origin/{ref}"):
         with suppress(_GitFailed):
-            return _git(root, "rev-parse", "--verify", f"{name}^{{commit}}")
-    _git(root, "fetch", "--quiet", "origin", ref)  # on no branch, as a pull request's head may be
-    return _git(root, "rev-parse", "--verify", "FETCH_HEAD^{commit}")
+            return git(root, "rev-parse", "--verify", f"{name}^{{commit}}")
+    git(root, "fetch", "--quiet", "origin", ref)  # on no branch, as a pull request's head may be
+    return git(root, "rev-parse", "--verify", "FETCH_HEAD^{commit}")
 
 
-def _git(folder: Path, *arguments: str) -> str:
+def _git(folder: Path, *arguments: str, variables: Mapping[str, str]) -> str:
     # ssh asks on /dev/tty whatever its input is. In a session of its own it has none.
     unattended = not (os.isatty(0) and os.isatty(2))
-    environment = _GIVE_UP_WHEN_STALLED | git_environment()
+    environment = _GIVE_UP_WHEN_STALLED | git_environment() | dict(variables)
     if unattended:
         environment |= _NO_PROMPTS
     try:

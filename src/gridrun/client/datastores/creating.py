@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gridrun.client.api import Client
+from gridrun.client.cloud_credentials import to_follow_with
 from gridrun.client.datastores.folders import FolderSource
 from gridrun.client.datastores.index import Listed, UploadIndex, discard_index
 from gridrun.client.datastores.requests import CreateRequest, UploadFolder, is_web_url
@@ -22,7 +23,7 @@ from gridrun.snapshots.entries import Entry, Kind
 from gridrun.snapshots.manifest import Manifest
 from gridrun.snapshots.packs import PIECE_SIZE
 from gridrun.snapshots.writer import FileChanged, SnapshotWriter
-from gridrun.spec.datastores import SKIPPED_KEPT, UploadEnd, UploadStart
+from gridrun.spec.datastores import SKIPPED_KEPT, Origin, UploadEnd, UploadStart
 from gridrun.spec.errors import Forbidden, GridError, Refused, Unavailable
 from gridrun.spec.home import Home
 from gridrun.spec.views import DatastoreView
@@ -54,6 +55,7 @@ def create_version(
     home = Home.from_environment()
     kept = UploadFolder.of(home, request)
     with kept.locked(lambda: watcher.on_stage("Waiting for another upload", None, None)):
+        credentials = {} if is_sync else _to_follow_with(request.origin)
         upload = _Upload(client, request, watcher, kept.path, home)
         begun = client.begin_upload(
             request.name, UploadStart(key=kept.key, origin=request.stored())
@@ -64,7 +66,7 @@ def create_version(
             end = upload.run(begun["snapshot"], begun["newest_digest"] if is_sync else None)
             version = None
             if end is not None:
-                end = dataclasses.replace(end, is_sync=is_sync)
+                end = dataclasses.replace(end, is_sync=is_sync, credentials=credentials)
                 version = client.end_upload(begun["snapshot"], end)
         except GridError as error:
             # What another try can finish stays, with all that it has stored. Credentials expire.
@@ -80,6 +82,15 @@ def create_version(
         elif not is_sync:
             kept.mark_done()
         return version
+
+
+def _to_follow_with(origin: Origin) -> dict[str, str]:
+    """Only the personal server can read this machine's profiles, and use its identity."""
+    if not origin.sync_seconds:
+        return {}
+    if not Client.is_remote():
+        return credentials_of(os.environ)
+    return to_follow_with(os.environ, origin.source, origin.endpoint)
 
 
 class _Upload:
@@ -139,12 +150,7 @@ class _Upload:
                     if (digest := manifest.content_digest()) == unless_digest:
                         return None
             writer.finish()
-        return UploadEnd(
-            skipped=self._skipped,
-            skipped_count=self._skipped_count,
-            digest=digest,
-            credentials=credentials_of(os.environ) if self._origin.sync_seconds else {},
-        )
+        return UploadEnd(skipped=self._skipped, skipped_count=self._skipped_count, digest=digest)
 
     def _store_changes(self, source: Source, index: UploadIndex, writer: SnapshotWriter) -> None:
         # Listed first, and to disk, so that the total is known and memory stays flat.

@@ -15,6 +15,7 @@ from blake3 import blake3
 
 from gridrun.client.datastores.folders import check_local_source
 from gridrun.snapshots.buckets import is_bucket_url, locate
+from gridrun.snapshots.buckets.stores import endpoint_of
 from gridrun.spec.datastores import THROUGHPUTS, Origin, default_name
 from gridrun.spec.errors import InvalidInput
 from gridrun.spec.home import Home
@@ -55,6 +56,10 @@ def make_request(
     if is_bucket_url(source):
         address = locate(source, os.environ, endpoint=endpoint)
         source, endpoint, last_part = address.url, address.endpoint, address.url.rstrip("/")
+        if (
+            sync and address.scheme == "az"
+        ):  # for the server's allow-list: the URL lacks the account
+            endpoint = endpoint_of(address)
     elif no_copy or sync or endpoint:
         flag = "--no-copy" if no_copy else "--sync" if sync else "--endpoint"
         raise InvalidInput(f"{flag} needs a source in a bucket: s3://, gs:// or az://.")

@@ -12,6 +12,7 @@ from pathlib import Path
 from gridrun.client.api import Client
 from gridrun.client.code import CodeTree, select_code
 from gridrun.client.environment import plan_environment, plan_portable_environment
+from gridrun.client.secrets import Secrets
 from gridrun.client.submit import data, paths
 from gridrun.client.submit import options as checked
 from gridrun.client.submit.options import Say
@@ -25,6 +26,7 @@ from gridrun.spec.names import check_name, experiment_name, name_stem, new_id
 from gridrun.spec.options import RunOptions
 from gridrun.spec.remote_advice import for_portable_run
 from gridrun.spec.run import LOCAL, ActionLists, Code, RunSpec, Search, Submission
+from gridrun.spec.secrets import Wanted, check_stored_name
 from gridrun.spec.states import State
 from gridrun.spec.sweeps import SweepPlan, plan_sweep
 from gridrun.spec.units import count, format_size
@@ -56,6 +58,8 @@ def plan_run(
     cwd, home = paths.current_folder(), Home.from_environment().root
     if options.name is not None:
         check_name(options.name, "Run")
+    secrets = tuple({check_stored_name("secret", name): None for name in options.secret})
+    credentials = tuple({check_stored_name("credential", n): None for n in options.credential})
     cluster = options.cluster or LOCAL
     portable = Client.is_remote() or cluster != LOCAL
     agents_home = None if portable else home
@@ -123,8 +127,8 @@ def plan_run(
             cluster=cluster,
             actions=actions,
             env=options.env,
-            secrets=options.secret,
-            credentials=options.credential,
+            secrets=secrets,
+            credentials=credentials,
             mounts=mounts,
             scratch_path=scratch,
             grace=grace,
@@ -150,6 +154,8 @@ def submit(client: Client, plan: Plan, voice: Voice) -> str:
     """Store the code and the Run. Returns the Run's name."""
     submission, spec = plan.submission, plan.submission.spec
     needs = client.check(spec.cluster, submission.name, spec.needs)
+    wanted = Wanted(secrets=spec.secrets, credentials=spec.credentials, env=tuple(spec.env))
+    Secrets(client.http).check(wanted)
     voice.tell(f"Each Experiment gets {needs}.")
     datastores = data.pin(client, plan.datastores)
     taken = [mount.path for mount in spec.mounts] + [one.path for one in datastores]
