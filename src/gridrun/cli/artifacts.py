@@ -6,6 +6,7 @@ import click
 
 from gridrun.cli import describe
 from gridrun.cli.completing import any_names
+from gridrun.cli.links import show_link
 from gridrun.cli.output import Output, pass_output
 from gridrun.cli.progress import transfer_progress
 from gridrun.client.api import Client
@@ -16,7 +17,9 @@ from gridrun.client.artifacts import (
     find_sets,
     list_files,
 )
-from gridrun.spec.units import format_size
+from gridrun.client.links import create_link
+from gridrun.spec.links import USUAL_LIFE
+from gridrun.spec.units import format_size, parse_duration
 
 
 @click.command()
@@ -36,6 +39,10 @@ from gridrun.spec.units import format_size
 )
 @click.option("--list", "only_list", is_flag=True, help="List the files, and download nothing.")
 @click.option("--bucket_path", is_flag=True, help="Print where each snapshot's manifest is stored.")
+@click.option("--link", is_flag=True, help="Print a link with which anybody can download them.")
+@click.option(
+    "--expires", metavar="TIME", help="How long the link lasts, up to 30d. [default: 24h]"
+)
 @pass_output
 def artifacts(
     out: Output,
@@ -45,13 +52,23 @@ def artifacts(
     attempt: int | None,
     only_list: bool,
     bucket_path: bool,
+    link: bool,
+    expires: str | None,
 ) -> None:
     """Download the files that Experiments wrote or changed, skipping those that are there.
 
     A running Experiment gives what it last stored.
     """
     pattern = compile_pattern(match_regex)
+    if expires is not None and not link:
+        raise click.UsageError("--expires is for a link. Add --link.")
+    if link and (only_list or bucket_path or len(names) > 1):
+        raise click.UsageError("--link takes one name, and neither --list nor --bucket_path.")
+    life = USUAL_LIFE if expires is None else parse_duration(expires, "--expires")
     client = Client.from_environment()
+    if link:
+        show_link(out, create_link(client, names[0], attempt, pattern, life))
+        return
     sets = find_sets(client, names, attempt)
     if not sets:
         which = "" if attempt is None else f"an Attempt {attempt} of "

@@ -1,0 +1,1 @@
+"""Links that give chosen artifacts to anybody, until they expire."""
