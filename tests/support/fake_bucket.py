@@ -6,11 +6,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextlib.contextmanager
-def fake_bucket(answer):
+def fake_bucket(answer, *, keep_alive=False):
     """`answer(request)` gives (status, headers, body). Yields the endpoint and the requests."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1" if keep_alive else "HTTP/1.0"
+
         def do_GET(self):
             requests.append(self)
             status, headers, body = answer(self)

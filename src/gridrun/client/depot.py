@@ -1,4 +1,4 @@
-"""Snapshots' bytes, carried through the server."""
+"""Snapshots' bytes, carried through the server, or read from its bucket where it offers that."""
 
 from collections.abc import Collection, Sequence
 from http.client import HTTPResponse
@@ -6,9 +6,11 @@ from pathlib import Path
 
 from blake3 import blake3
 
+from gridrun.client.direct import DirectReads
 from gridrun.client.http import Http, route
 from gridrun.snapshots.entries import Piece, unpack_pieces
 from gridrun.spec.errors import Damaged
+from gridrun.spec.signed_urls import OFFER_HEADER
 from gridrun.spec.units import MIB
 
 _SNAPSHOT = "/internal/v1/snapshots/{}"
@@ -18,6 +20,7 @@ _BATCH = 10_000
 class HttpDepot:
     def __init__(self, http: Http) -> None:
         self._http = http
+        self._direct = DirectReads(http)
 
     def find(self, snapshot: str, hashes: Sequence[bytes]) -> list[Piece]:
         path = route(_SNAPSHOT + "/find", snapshot)
@@ -39,6 +42,7 @@ class HttpDepot:
 
     def fetch_manifest(self, snapshot: str, destination: Path) -> None:
         def save(response: HTTPResponse) -> None:
+            self._note_offer(response)
             digest = blake3()
             with open(destination, "wb") as file:
                 while block := response.read(MIB):
@@ -50,5 +54,14 @@ class HttpDepot:
         self._http.stream("GET", route(_SNAPSHOT + "/manifest", snapshot), b"", save)
 
     def read(self, snapshot: str, pack: int, offset: int, size: int) -> bytes:
+        def take(response: HTTPResponse) -> bytes:
+            self._note_offer(response)
+            return response.read()
+
+        if (data := self._direct.read(snapshot, pack, offset, size)) is not None:
+            return data
         path = route(_SNAPSHOT + "/packs/{}", snapshot, pack, offset=offset, size=size)
-        return self._http.call("GET", path)
+        return self._http.stream("GET", path, b"", take)
+
+    def _note_offer(self, response: HTTPResponse) -> None:
+        self._direct.is_offered = response.getheader(OFFER_HEADER) is not None

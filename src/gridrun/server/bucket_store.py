@@ -6,15 +6,18 @@ import os
 import platform
 import secrets
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from gridrun.snapshots.buckets import Bucket
+from gridrun.snapshots.buckets.stores import endpoint_of
 from gridrun.spec.errors import Damaged, GridError, Unavailable
 from gridrun.spec.host import remove_tree
 from gridrun.spec.units import MIB
 
 _BLOCK = 4 * MIB
+_NO_SIGNING_SECONDS = 300
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
@@ -27,6 +30,7 @@ class BucketStore:
     def __init__(self, bucket: Bucket, drafts: Path) -> None:
         self._bucket = bucket
         self._drafts = drafts
+        self._signs_from = 0.0  # on the monotonic clock
         remove_tree(drafts)
         drafts.mkdir(parents=True)
         _give_freed_packs_back()
@@ -75,6 +79,16 @@ class BucketStore:
             yield block
             if len(block) < _BLOCK:
                 return
+
+    def signing_endpoint(self) -> str | None:
+        return endpoint_of(self._bucket.address) if time.monotonic() >= self._signs_from else None
+
+    def signed_url(self, key: str, seconds: float) -> str | None:
+        with _bucket_faults():
+            url = self._bucket.signed_url(key, seconds)
+        if url is None:
+            self._signs_from = time.monotonic() + _NO_SIGNING_SECONDS
+        return url
 
     def has_lost(self, key: str, size: int) -> bool:
         try:

@@ -32,6 +32,11 @@ class Store(Protocol):
 
     def stream(self, key: str) -> Iterator[bytes]: ...
 
+    def signing_endpoint(self) -> str | None:
+        """Where signed URLs lead. None if there are none to be had. Makes no request."""
+
+    def signed_url(self, key: str, seconds: float) -> str | None: ...
+
     def has_lost(self, key: str, size: int) -> bool: ...
 
     def delete(self, key: str) -> None: ...
@@ -89,6 +94,12 @@ class FolderStore:
         while block := self.read(key, offset, 4 * MIB):
             offset += len(block)
             yield block
+
+    def signing_endpoint(self) -> str | None:
+        return None
+
+    def signed_url(self, key: str, seconds: float) -> str | None:
+        return None
 
     def has_lost(self, key: str, size: int) -> bool:
         """True if the object is plainly gone or cut short."""

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import sqlalchemy as sa
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from msgspec import Meta
@@ -10,11 +11,13 @@ from starlette.concurrency import run_in_threadpool
 from gridrun.server import placements
 from gridrun.server.api.access import Site, site_of, token_of
 from gridrun.server.api.bodies import as_json, blocks_of, read_body
+from gridrun.server.db.tables import packs
 from gridrun.server.snapshots import GONE, Writer
 from gridrun.server.syncs import is_of_attempts
 from gridrun.snapshots.entries import HASH_SIZE, pack_pieces
 from gridrun.snapshots.packs import MAX_PACK_SIZE
 from gridrun.spec.errors import InvalidInput, NotFound
+from gridrun.spec.signed_urls import OFFER_HEADER, SignedPack, is_loopback, suits
 from gridrun.spec.units import GIB, MIB
 from gridrun.spec.wire import decode
 
@@ -22,6 +25,9 @@ router = APIRouter(prefix="/internal/v1/snapshots/{snapshot}", include_in_schema
 
 _LARGEST_MANIFEST = 4 * GIB  # some 40 million files
 _BYTES = "application/octet-stream"
+# A reader asks again well within the time for which `note_read` protects its snapshot.
+_ASK_AGAIN_SECONDS = 45
+_SIGNED_SECONDS = 300  # longer, for a bucket whose clock is ahead
 
 
 async def _writer(request: Request) -> Writer:
@@ -101,13 +107,52 @@ async def seal(request: Request, site: Site, writer: Uploader, snapshot: str) ->
 
 
 @router.get("/manifest")
-def get_manifest(site: Site, team: Team, snapshot: str) -> Response:
+def get_manifest(request: Request, site: Site, team: Team, snapshot: str) -> Response:
     digest, blocks = site.snapshots.manifest(team, snapshot)
-    return StreamingResponse(blocks, headers={"X-Blake3": digest}, media_type=_BYTES)
+    headers = {"X-Blake3": digest, **_offer(request)}
+    return StreamingResponse(blocks, headers=headers, media_type=_BYTES)
 
 
 @router.get("/packs/{pack}")
 def read_pack(
-    site: Site, team: Team, snapshot: str, pack: PackId, offset: InPack, size: InPack
+    request: Request, team: Team, snapshot: str, pack: PackId, offset: InPack, size: InPack
 ) -> Response:
-    return Response(site.snapshots.read(team, snapshot, pack, offset, size), media_type=_BYTES)
+    data = site_of(request).snapshots.read(team, snapshot, pack, offset, size)
+    return Response(data, headers=_offer(request), media_type=_BYTES)
+
+
+@router.get("/packs/{pack}/url")
+async def sign(request: Request, site: Site, team: Team, snapshot: str, pack: PackId) -> Response:
+    """Null if this caller has to read through the server."""
+
+    def signed() -> SignedPack | None:
+        key = site.snapshots.key_of_pack(team, snapshot, pack)
+        if not (_offer(request) and (url := site.store.signed_url(key, _SIGNED_SECONDS))):
+            return None
+        with site.db.read() as conn:
+            if (row := conn.execute(sa.select(packs).where(packs.c.id == pack)).first()) is None:
+                raise NotFound(GONE)
+        facts = {"size": row.size, "listing_hash": row.listing_hash}
+        return SignedPack(url=url, seconds=_ASK_AGAIN_SECONDS, **facts)
+
+    return await as_json(signed)
+
+
+def _offer(request: Request) -> dict[str, str]:
+    """The header that tells this caller of signed URLs, if they are of use to it."""
+    site = site_of(request)
+    if not (site.settings and site.settings.signed_urls):
+        return {}
+    if (bucket := site.store.signing_endpoint()) is None:
+        return {}
+    scheme = "https" if site.url.startswith("https:") else "http"
+    server = f"{scheme}://{'localhost' if _is_from_here(request) else 'elsewhere'}"
+    return {OFFER_HEADER: "1"} if suits(bucket, server) else {}
+
+
+def _is_from_here(request: Request) -> bool:
+    """A proxy on this machine connects from here too, but its headers give it away."""
+    peer, headers = request.client.host if request.client else "", request.headers
+    is_near = not peer or is_loopback(f"//[{peer}]" if ":" in peer else f"//{peer}")
+    is_passed_on = any(name in headers for name in ("forwarded", "x-forwarded-for", "x-real-ip"))
+    return is_near and is_loopback(f"//{headers.get('host', '')}") and not is_passed_on

@@ -152,6 +152,13 @@ class Bucket:
             if not failure.no_object:
                 raise self._explained(failure) from None
 
+    def signed_url(self, key: str, seconds: float) -> str | None:
+        """With which anybody can read the object that long. None if the credentials cannot sign."""
+        try:
+            return self._connection().signed_url(self._whole(key), seconds)
+        except Failure:
+            return None
+
     def _holds_objects(self) -> bool:
         return any(True for _ in itertools.islice(self._listing(), 1))
 

@@ -1,8 +1,9 @@
 """Single requests to one bucket, by obstore where it can make them."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from gridrun.snapshots.buckets.address import (
     BucketAddress,
@@ -39,6 +40,9 @@ class Connection:
         # Only obstore knows the keys of a machine's identity.
         signable = address.scheme == "s3" and credentials.kind != "machine"
         self.s3 = S3Requests(address, credentials) if signable else None
+        # Given a bare token, obstore would ask Google's metadata address whom to sign as.
+        is_token = address.scheme == "gs" and credentials.kind == "secret"
+        self._signs_urls = credentials.kind != "anonymous" and not is_token
 
     def list(self, prefix: str) -> Iterator[ObjectInfo]:
         with as_failures():
@@ -71,6 +75,15 @@ class Connection:
     def delete(self, key: str) -> None:
         with as_failures():
             self._store.delete(_plain(key))
+
+    def signed_url(self, key: str, seconds: float) -> str | None:
+        import obstore
+
+        if not self._signs_urls:
+            return None
+        store = cast("obstore.SignCapableStore", self._store)
+        with as_failures():
+            return obstore.sign(store, "GET", _plain(key), timedelta(seconds=seconds))
 
     def _is_marker(self, info: ObjectInfo) -> bool:
         """obstore lists `dir/` as `dir`, so only asking for `dir` tells it from an empty file."""
