@@ -38,7 +38,7 @@ _log = logging.getLogger(__name__)
 _THREADS = 4
 # Each may hold a piece of 16 MiB, and two while it reads the next.
 _AT_ONCE, _AT_ONCE_A_LINK = 32, 16
-_RELOAD_SECONDS = 10  # a restore adds links behind this one's back
+_RELOAD_SECONDS = 10  # which drops ended links, and finds those that a restore has added
 _KEPT_SCOPES = 8
 
 # Nothing may run on the server's origin, be framed or cached, or pass the token on.
@@ -88,12 +88,12 @@ class Desk:
         return _Answer(app)
 
     async def _admit(self, token: str) -> str:
-        if (token_hash := hash_key(token)) not in self._known:
+        if time.monotonic() >= self._reload_at:
             async with self._loading:
                 if time.monotonic() >= self._reload_at:
                     await self._in_thread(self._load_known)
                     self._reload_at = time.monotonic() + _RELOAD_SECONDS
-        if token_hash not in self._known:
+        if (token_hash := hash_key(token)) not in self._known:
             raise NotFound(NO_LINK)
         return token_hash
 
