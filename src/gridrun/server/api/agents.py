@@ -1,5 +1,6 @@
 """Routes for agents. Each checks the token in the transaction that acts on it."""
 
+import base64
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
@@ -9,7 +10,8 @@ from gridrun.server import placements
 from gridrun.server.api.access import site_of, token_of
 from gridrun.server.api.bodies import as_json, read_body
 from gridrun.server.installation import Installation
-from gridrun.spec.protocol import Built, Claim, Report, Stream
+from gridrun.spec.errors import InvalidInput
+from gridrun.spec.protocol import Built, Claim, LogTail, Report, Stream
 from gridrun.spec.units import MIB
 from gridrun.spec.wire import decode, encode
 
@@ -33,6 +35,8 @@ async def hold(request: Request) -> Response:
 @router.post("/report")
 async def report(request: Request) -> Response:
     final = await _message(request, Report)
+    for tail in final.logs:
+        _check_tail(tail)
     return await _at_once(placements.finish, request, final)
 
 
@@ -66,6 +70,15 @@ async def add_sync(request: Request, snapshot: str, resumable: bool = True) -> R
 async def _message(request: Request, shape: type[T]) -> T:
     token_of(request)
     return decode(await read_body(request, 4 * MIB), shape)
+
+
+def _check_tail(tail: LogTail) -> None:
+    if not 0 <= tail.offset < 2**62:
+        raise InvalidInput("A log's offset is out of range.")
+    try:
+        base64.b64decode(tail.base64, validate=True)
+    except ValueError as error:
+        raise InvalidInput("A log's tail is not in base64.") from error
 
 
 async def _at_once(

@@ -10,6 +10,7 @@ from gridrun.server import admission, recovery, runs, views
 from gridrun.server.api.access import Member, Site, Viewer
 from gridrun.server.api.bodies import as_json, read_json
 from gridrun.server.api.schema import shapes
+from gridrun.spec.errors import InvalidInput
 from gridrun.spec.run import Needs, Submission
 from gridrun.spec.units import MIB
 from gridrun.spec.views import LISTED_EXPERIMENTS, ExperimentView, RunSummary, RunView
@@ -100,6 +101,7 @@ async def check_run(
 ) -> Response:
     """Refuses what `submit` would, before the code is uploaded."""
     needs = await read_json(request, Needs)
+    _check_sizes(needs)
 
     def check() -> Needs:
         if name is not None:
@@ -113,6 +115,7 @@ async def check_run(
 @internal.post("/runs")
 async def submit_run(request: Request, site: Site, user: Member) -> Response:
     submission = await read_json(request, Submission, 16 * MIB)
+    _check_sizes(submission.spec.needs)
     return await as_json(lambda: {"name": runs.submit(site, user, submission)})
 
 
@@ -181,3 +184,10 @@ async def artifact_sets(
     site: Site, user: Viewer, name: str, attempt: OptionalNumber = None
 ) -> Response:
     return await as_json(views.artifact_sets, site, user, name, attempt)
+
+
+def _check_sizes(needs: Needs) -> None:
+    """JSON's integers have no bound, and sizes are reckoned with as floats."""
+    for name, size in (("memory", needs.memory), ("scratch", needs.scratch)):
+        if abs(size or 0) >= 2**63:
+            raise InvalidInput(f"The size of {name} is more than any machine has. Give less.")

@@ -82,7 +82,7 @@ class _Observer:
 
     def _record(self, scope: Scope, status: int, seconds: float, fault: Exception | None) -> None:
         method = scope["method"] if scope["method"] in _METHODS else "OTHER"
-        route = _NO_ROUTE if status == 405 else getattr(scope.get("route"), "path", _NO_ROUTE)
+        route = _NO_ROUTE if status == 405 else _route_of(scope)
         self._metrics.count(route, method, status, seconds)
         level = _level(route, status, is_fault=fault is not None)
         if not _log.isEnabledFor(level):
@@ -104,6 +104,13 @@ class _Observer:
             **({"placement": placement} if placement else {}),
         }
         _log.log(level, "request", exc_info=fault, extra={"fields": fields})
+
+
+def _route_of(scope: Scope) -> str:
+    # FastAPI serves the document by a route that leaves no mark in the scope.
+    if "app" in scope and scope["path"] == scope["app"].openapi_url:
+        return str(scope["path"])
+    return getattr(scope.get("route"), "path", _NO_ROUTE)
 
 
 def _level(route: str, status: int, *, is_fault: bool) -> int:
