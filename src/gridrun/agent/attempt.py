@@ -27,11 +27,13 @@ from gridrun.spec.protocol import (
     Launch,
     Orders,
     Outcome,
+    Peer,
     Report,
 )
 from gridrun.spec.states import State
 from gridrun.spec.units import MIB
 
+_ABORTED = "stopped, as another node did not succeed"
 _GRACE_SHARE = 0.5
 _NEARLY_FULL = 4 * MIB
 
@@ -45,7 +47,7 @@ class Attempt:
         bench: Bench,
         link: ServerLink,
     ) -> None:
-        self.commands = Commands(bench, briefing, launch.placement, assignment.seconds_used)
+        self.commands = Commands(bench, briefing, launch.marker, assignment.seconds_used)
         self._launch = launch
         self._assignment = assignment
         self._briefing = briefing
@@ -61,18 +63,17 @@ class Attempt:
         artifacts, resumable, damaged_sync = None, True, None
         reporting = self._link.reporting(self._assignment.heartbeat_seconds, self._obey)
         with reporting, self._listening(), self._recorded():
-            workspace, argv, env = self._set_up()
+            workspace, python, env = self._set_up()
             stored = Artifacts(
                 workspace, self._link.depot, self._spec.code.snapshot, self._bench.folder
             )
-            keeper = Keeper(
-                workspace, stored, self._bench, self._assignment, self._launch.placement
-            )
+            keeper = Keeper(workspace, stored, self._bench, self._assignment, self._launch.marker)
             try:
                 keeper.bring_back(self._say, self.commands.check_not_stopped)
             except Damaged as error:
-                damaged_sync = self._assignment.resume_from
+                damaged_sync = keeper.restoring
                 raise Ended(State.FAILED, str(error), cause="lost") from error
+            argv, env = self._invocation(workspace, python, env)
             interval = sync_interval(self._briefing.variables)
             syncer = self.commands.syncer = Syncer(workspace, stored, interval, self._link.add_sync)
             syncer.is_in_doubt = self.commands.is_in_doubt
@@ -100,6 +101,11 @@ class Attempt:
         self.commands.stop(
             State.FAILED, f"preempted {how}", "preempted", within=seconds_left * _GRACE_SHARE
         )
+        self._announce(is_echo=False)
+
+    def _announce(self, *, is_echo: bool) -> None:
+        if self._assignment.nodes > 1:
+            self._link.announce_trouble(is_echo=is_echo)
 
     def _say(self, line: str) -> None:
         self._log.say(self.commands.hide(line))
@@ -112,6 +118,8 @@ class Attempt:
             )
         elif orders.preempt:
             self.preempt("by `grid preempt`")
+        elif orders.abort and self._outcome.state == State.SUCCEEDED:
+            self.commands.stop(State.FAILED, _ABORTED)
 
     def _listening(self) -> contextlib.AbstractContextManager[None]:
         if not (cloud := self._launch.cloud):
@@ -124,7 +132,7 @@ class Attempt:
         address = self._launch.metadata_address
         return beside(lambda over: watch_for_reclaim(cloud, address, over, on_notice))
 
-    def _set_up(self) -> tuple[Workspace, list[str], dict[str, str]]:
+    def _set_up(self) -> tuple[Workspace, str | None, dict[str, str]]:
         bench, link, briefing = self._bench, self._link, self._briefing
         is_new = bench.prepared is None
         shell = BuildCommands(self.commands, bench, link.build_log)
@@ -140,10 +148,21 @@ class Attempt:
         workspace = bench.clean_workspace(briefing, link.depot, prepared)
         self._notes += bench.notices
         base = prepared.variables_for(workspace.root, briefing.variables)
-        assignment, placement = self._assignment, self._launch.placement
+        assignment, placement = self._assignment, self._launch.marker
         env = script_variables(base, briefing, assignment, placement, bench, workspace)
-        args = script_args(self._spec, assignment, bench, workspace)
-        return workspace, command_line(self._spec.script, args, prepared.python), env
+        return workspace, prepared.python, env
+
+    def _invocation(
+        self, workspace: Workspace, python: str | None, env: dict[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """In a group, it waits until all nodes are ready."""
+        assignment = self._assignment
+        args = script_args(self._spec, assignment, self._bench, workspace)
+        argv = command_line(self._spec.script, args, python)
+        if assignment.nodes > 1:
+            me = Peer(address=self._launch.address, port=0, gpus=len(assignment.allocation.gpus))
+            self._link.gather(me, self.commands.check_not_stopped)
+        return argv, env
 
     def _work(self, workspace: Workspace, argv: list[str], env: dict[str, str]) -> None:
         actions = self._spec.actions
@@ -225,6 +244,9 @@ class Attempt:
             failed = Outcome(state=State.FAILED, reason=str(error), cause=cause)
             outcome = error.outcome if isinstance(error, Ended) else failed
             if self._outcome.state == State.SUCCEEDED:
+                if outcome.reason is not None and outcome.reason.startswith(_ABORTED):
+                    outcome = dataclasses.replace(outcome, state=State.CANCELLED, is_echo=True)
                 self._outcome = outcome
+                self._announce(is_echo=outcome.is_echo)
             elif outcome.reason != self._outcome.reason:
                 self._notes.append(f"Also, {outcome.reason}")

@@ -22,6 +22,7 @@ class Keeper:
         assignment: Assignment,
         placement: str,
     ) -> None:
+        self.restoring: str | None = None  # the sync that was last read
         self._workspace = workspace
         self._artifacts = artifacts
         self._bench = bench
@@ -31,13 +32,15 @@ class Keeper:
     def bring_back(self, say: Callable[[str], None], tick: Callable[[], None]) -> None:
         """Restore what the last Attempt left, and say how this one starts."""
         assignment = self._assignment
-        attempt, earlier = assignment.attempt, assignment.resumed_attempt
-        if assignment.resume_from is None:
+        attempt = assignment.attempt
+        own = next((one for one in assignment.resume_from if one.node == assignment.node), None)
+        if own is None:
             if attempt > 1:
                 say(f"Attempt {attempt} starts in a fresh working folder.")
             return
+        earlier, self.restoring = own.attempt, own.snapshot
         try:
-            files, unfinished = self._artifacts.restore(assignment.resume_from, tick)
+            files, unfinished = self._artifacts.restore(own.snapshot, tick)
         except (GridError, OSError) as error:
             kind = Damaged if isinstance(error, Damaged) else GridError
             raise kind(f"the files of Attempt {earlier} were not restored: {error}") from error

@@ -12,9 +12,9 @@ from gridrun.agent.background import beside
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
 from gridrun.spec.errors import DiskFull, GridError, Superseded, Unavailable, Unreachable
-from gridrun.spec.protocol import Assignment, Built, Claim, LogTail, Orders, Report, Stream
+from gridrun.spec.protocol import Assignment, Built, Claim, LogTail, Orders, Peer, Report, Stream
 from gridrun.spec.units import KIB, MIB
-from gridrun.spec.wire import decode, encode
+from gridrun.spec.wire import checked, decode
 
 _AGENT = "/internal/v1/agent"
 _LOG_SECONDS = 0.2
@@ -60,12 +60,14 @@ class Spool:
 
 
 class ServerLink:
-    def __init__(self, address: str, folder: Path) -> None:
+    def __init__(self, address: str, folder: Path, authority: str | None = None) -> None:
         self.build_log, self.run_log = Spool(folder, "build"), Spool(folder, "run")
         self.is_leaving = False  # asks a server that is shutting down to stay for its report
+        self._unannounced: bool | None = None  # whether the trouble is an echo
+        self._has_announced = False
         self._folder = folder
         self._trouble = threading.local()  # of the request that each thread is retrying
-        self._http = Http(address, "", self._recover)
+        self._http = Http(address, "", self._recover, authority=authority)
         self.depot = HttpDepot(self._http)
 
     def hold(self, token: str, reason: str) -> None:
@@ -74,11 +76,21 @@ class ServerLink:
         self._http.json("POST", f"{_AGENT}/hold", reason)
 
     def claim(self, token: str, asked: Claim) -> Assignment:
-        """From here on, speak for this Placement."""
+        """From here on, speak for this Placement. In a group, it waits for all nodes to ask."""
         self._http.key = token
+        self._unannounced, self._has_announced = None, False
         self.build_log.clear()
         self.run_log.clear()
-        return decode(self._http.call("POST", f"{_AGENT}/claim", encode(asked)), Assignment)
+        return checked(self._when_all_have_asked("claim", asked, lambda: None), Assignment)
+
+    def gather(self, peer: Peer, tick: Callable[[], None]) -> list[Peer]:
+        """All nodes, once all are ready. `tick` is called often, and may raise to end the wait."""
+        return checked(self._when_all_have_asked("gather", peer, tick), list[Peer])
+
+    def announce_trouble(self, *, is_echo: bool) -> None:
+        """Have the rest of the group told. Safe from a signal handler."""
+        if self._unannounced is None:
+            self._unannounced = is_echo
 
     def built(self, result: Built) -> None:
         self._send_rest(self.build_log, 0)
@@ -97,6 +109,10 @@ class ServerLink:
             while not over.wait(0 if behind else _LOG_SECONDS):
                 behind = False
                 try:
+                    if self._unannounced is not None and not self._has_announced:
+                        path = route(_AGENT + "/trouble", echo=self._unannounced)
+                        self._http.call("POST", path, retry=False)
+                        self._has_announced = True
                     if time.monotonic() - beat_at >= heartbeat:
                         beat_at = time.monotonic()
                         path = route(_AGENT + "/heartbeat", leaving=self.is_leaving)
@@ -121,6 +137,13 @@ class ServerLink:
             report.logs.clear()
             report.notes.append(f"The end of the log is missing. {error}")
             self._http.json("POST", f"{_AGENT}/report", report)
+
+    def _when_all_have_asked(self, what: str, message: object, tick: Callable[[], None]) -> object:
+        pause = 0.05
+        while (answer := self._http.json("POST", f"{_AGENT}/{what}", message)) is None:
+            tick()
+            time.sleep(pause := min(1.0, pause * 1.3))
+        return answer
 
     def _send_rest(self, spool: Spool, leaving: int) -> None:
         while spool.size - spool.sent > leaving:

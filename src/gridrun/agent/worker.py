@@ -53,7 +53,9 @@ class Worker:
         self._bench.close()
 
     def _work(self, launch: Launch) -> None:
-        link = self._link = self._link or ServerLink(launch.server, self._bench.folder)
+        link = self._link = self._link or ServerLink(
+            launch.server, self._bench.folder, launch.authority
+        )
         if launch.cloud:
             from gridrun.agent.spot import notice_asker
 
@@ -65,7 +67,7 @@ class Worker:
         asked = Claim(
             protocol=AGENT_PROTOCOL,
             agent=self._id,
-            machine=os.uname().nodename,
+            machine=launch.machine or os.uname().nodename,
             knows_run=self._briefing is not None,
             is_built=self._bench.prepared is not None,
         )

@@ -3,13 +3,14 @@
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 
+from gridrun.spec.clusters import Check, InstanceTypeView
 from gridrun.spec.errors import NotFound
 from gridrun.spec.home import Home
-from gridrun.spec.protocol import Launch
-from gridrun.spec.run import Allocation, Needs
+from gridrun.spec.protocol import Cause, Launch
+from gridrun.spec.run import LOCAL, Allocation, Needs, RunSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,12 @@ class BackendContext:
     home: Home
     on_change: Callable[[], None]  # to call, from any thread, when `observe` has news
     variables: Mapping[str, str]  # for the processes that it starts on this machine
+    name: str = LOCAL
+    # Marks all that it makes. No two clusters share it, not even of two installations.
+    mark: str = ""
+    settings: Mapping[str, object] = field(default_factory=dict)
+    secret: str = field(default="", repr=False)  # what opens the cluster, such as a kubeconfig
+    say: Callable[[str], None] = lambda line: None  # for `grid clusters logs`; it never blocks
 
 
 @dataclass(frozen=True)
@@ -25,30 +32,79 @@ class Wait:
     lacks: frozenset[str]  # of "cpus", "memory" and "gpus", those that the end of our work frees
 
 
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """One Placement, with all that it takes to render a request for it."""
+
+    placement: str
+    run: str
+    experiment: str  # this and the next two are names
+    owner: str
+    team: str
+    spec: RunSpec
+    allocation: Allocation
+    launches: Sequence[Launch]  # one for each node
+    image: str | None = None  # what to run in, or with `builds_image`, what to make
+    builds_image: bool = False  # from the Run's Dockerfile, on one node, in place of the script
+
+
 class Phase(enum.Enum):
+    WAITING = "waiting"  # for a machine
+    STARTING = "starting"  # on its machine, but its agent does not run yet
     RUNNING = "running"
-    ENDED = "ended"
+    ENDED = "ended"  # none of its processes is left, or its machine is cut off for good
 
 
 @dataclass(frozen=True)
 class Observation:
+    """Of one node. A `reason` is a clause for users, such as "was evicted from node-2".
+
+    While it waits or starts, the reason says for what. On one that runs, it says why it is being
+    taken away. On one that ended, it stands in for the agent's report if there was none. A `cause`
+    of None says that another try would end the same way.
+    """
+
     phase: Phase
-    reason: str | None = None  # why it ended, for when the agent did not say
+    reason: str | None = None
+    cause: Cause | None = "lost"
 
 
 class Backend(ABC):
-    """`describe`, `resolve` and `forget` are called from any thread, the rest by the reconciler."""
+    """The reconciler calls `admit`, `launch`, `observe`, `kill` and `release`, which must not wait
+    for a network. The others are called from any thread.
+    """
+
+    # How many Placements of one user, with the same needs, may wait for a machine at a time.
+    most_waiting: int | None = None
+    # How long the nodes of a group that have machines wait for those that have none.
+    gather_seconds: float = 600
 
     @abstractmethod
-    def __init__(self, context: BackendContext) -> None: ...
+    def __init__(self, context: BackendContext) -> None:
+        """Raises for settings that make no sense. It works while the cluster is away."""
 
     @abstractmethod
     def describe(self) -> str:
         """What the cluster has, in a line."""
 
     @abstractmethod
+    def instance_types(self) -> list[InstanceTypeView]: ...
+
+    @abstractmethod
+    def check(self) -> list[Check]:
+        """Asks the cluster whether it can be reached, and allows all that is needed."""
+
+    @abstractmethod
     def resolve(self, needs: Needs) -> Needs:
         """`needs` with this cluster's defaults. Raises Refused if they can never be met."""
+
+    @abstractmethod
+    def review(self, spec: RunSpec, team: str) -> list[str]:
+        """Warnings for a Run as it was sent. Raises Refused if it cannot work here."""
+
+    @abstractmethod
+    def image_to_build(self, run: str, team: str) -> str:
+        """The name for what a Run's Dockerfile gives."""
 
     @abstractmethod
     def admit(self, needs: Needs, held: Sequence[Allocation], *, alone: bool) -> Allocation | Wait:
@@ -58,23 +114,27 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def launch(self, launch: Launch) -> None:
-        """Have an agent start on a Placement. Launching it again does nothing."""
+    def launch(self, work: Work) -> None:
+        """Have an agent start on each node. Launching it again does nothing."""
 
     @abstractmethod
-    def observe(self) -> dict[str, Observation]:
-        """Every Placement that was launched and not released, by an earlier server too.
+    def observe(self) -> Mapping[str, Mapping[int, Observation]]:
+        """The nodes of each Placement that was launched and not released, by an earlier server too.
 
-        Once one is ENDED, none of its processes is left.
+        Raises Unavailable while it cannot tell, since what is out of sight is not lost.
         """
 
     @abstractmethod
-    def kill(self, placement: str) -> None:
-        """End a Placement without asking its agent. Harmless if it is over or unknown."""
+    def kill(self, placement: str, node: int | None = None) -> None:
+        """End one node, or all, without asking the agent. Harmless if it is over or unknown."""
 
     @abstractmethod
     def release(self, placement: str) -> None:
-        """The server is done with this Placement, so `observe` can leave it out."""
+        """The server is done with it: remove whatever is left. `observe` may then leave it out."""
+
+    @abstractmethod
+    def is_empty(self) -> bool:
+        """Whether it is known that nothing of ours is left on the cluster."""
 
     @abstractmethod
     def forget(self, run: str) -> None:

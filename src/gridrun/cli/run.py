@@ -28,7 +28,7 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
 @click.option(
     "--config", type=click.Path(path_type=Path), help="A YAML file of options. Flags win."
 )
-@click.option("--cluster", metavar="NAME", help="Where to run. [default: local]")
+@click.option("--cluster", metavar="NAME", help="Where to run. [default: your cluster context]")
 @_switch("--wait", help="Follow the Run, and exit 1 unless it succeeds.")
 @_switch("--dry_run", help="Show the Experiments, and start nothing.")
 @_switch("--ignore_warnings", help="Print no warnings.")
@@ -38,11 +38,15 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
 @click.option("--num_trials", type=int, help="How many points random_search tries.")
 @click.option("--seed", type=int, help="Fixes all random draws.")
 @click.option("--max_parallel", type=int, help="The most Experiments to run at once.")
-@click.option("--instance_type", metavar="TYPE", help="Ignored on this machine.")
+@click.option("--instance_type", metavar="TYPE", help="Such as 1_T4_16GB or g4dn.xlarge.")
 @click.option("--cpus", type=float, help="CPUs for each Experiment; 0 is all. [default: 1]")
 @click.option("--gpus", type=float, help="GPUs for each Experiment. [default: 1 if there is one]")
 @click.option("--memory", metavar="SIZE", help="A memory limit, such as 512M or 16G.")
-@_switch("--use_spot", help="Ignored on this machine.")
+@_switch("--use_spot", help="Use machines that are cheaper, and can be taken back.")
+@click.option("--nodes", type=int, help="Machines for each Experiment. [default: 1]")
+@_switch("--exclusive", help="Share no machine with other Experiments.")
+@click.option("--procs_per_node", type=int, help="Processes on each. [default: its GPUs, or 1]")
+@click.option("--launcher", metavar="NAME", help="torchrun, accelerate, deepspeed or none.")
 @_switch("-l", "--localdir", help="Run the code that is here. This is the default.")
 @click.option("--repo", metavar="URL[@REF]", help="Run the code of a git repository instead.")
 @click.option(
@@ -51,6 +55,9 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
     metavar="FILE|none",
     help="What to install. [default: the nearest one above the script]",
 )
+@click.option("--image", metavar="IMAGE", help="Run in this container image.")
+@click.option("-d", "--dockerfile", type=click.Path(), help="Build this once, and run in it.")
+@click.option("--workdir", metavar="PATH", help="Where the code is to lie.")
 @click.option("--setup", metavar="COMMAND", multiple=True, help="Run once, after the install.")
 @click.option(
     "--framework", metavar="NAME", help="lightning, torch, tensorflow or julia[:VERSION]."

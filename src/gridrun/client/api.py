@@ -8,10 +8,11 @@ from gridrun.client import personal, remote
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
 from gridrun.client.people import People
+from gridrun.spec.clusters import Admitted
 from gridrun.spec.datastores import UploadEnd, UploadStart, parse_reference
 from gridrun.spec.home import Home
 from gridrun.spec.names import split_experiment_name
-from gridrun.spec.run import Needs, Submission
+from gridrun.spec.run import Submission
 from gridrun.spec.states import FINAL, State
 from gridrun.spec.views import (
     ArtifactSet,
@@ -58,10 +59,9 @@ class Client:
     def clusters(self) -> dict[str, str]:
         return dict(self.http.json("GET", "/internal/v1/server")["clusters"])
 
-    def check(self, cluster: str, name: str | None, needs: Needs) -> Needs:
-        """`needs` with the cluster's defaults. Raises what `submit` would for these."""
-        path = route("/internal/v1/clusters/{}/check", cluster, name=name)
-        return Needs(**self.http.json("POST", path, needs))
+    def check(self, submission: Submission) -> Admitted:
+        """Raises what `submit` would, before the code is uploaded."""
+        return cast(Admitted, self.http.json("POST", "/internal/v1/runs/check", submission))
 
     def submit(self, submission: Submission) -> str:
         return str(self.http.json("POST", "/internal/v1/runs", submission)["name"])

@@ -43,7 +43,8 @@ def folder_of(one: ArtifactSet, root: Path) -> Path:
     """Where an Experiment's files go. The names come from a server, so they are checked."""
     run, _ = split_experiment_name(one["experiment"]) or ("", 0)
     attempt = "" if one["attempt"] is None else f"@{one['attempt']:d}"
-    return root / check_name(run, "Run") / (one["experiment"] + attempt)
+    folder = root / check_name(run, "Run") / (one["experiment"] + attempt)
+    return folder / f"node-{one['node']:d}" if one["node"] else folder
 
 
 def download(

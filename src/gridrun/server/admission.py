@@ -1,20 +1,31 @@
 """Whether a Run may be taken. Its spec comes from a client, which need not be ours."""
 
+import dataclasses
+
+from gridrun.server import cluster_views
 from gridrun.server.installation import Installation
-from gridrun.spec.errors import InvalidInput, Refused
-from gridrun.spec.run import LOCAL, LONGEST_GRACE, MOST_RETRIES, Needs, RunSpec
+from gridrun.server.people.user import User
+from gridrun.spec.errors import Forbidden, InvalidInput, Refused
+from gridrun.spec.run import LOCAL, LONGEST_GRACE, MOST_RETRIES, RunSpec
 
 
-def resolve(site: Installation, cluster: str, needs: Needs) -> Needs:
-    """`needs` with the cluster's defaults."""
-    backend = site.backend(cluster)
-    site.policy.check_cluster(cluster)
-    needs.check()
-    return backend.resolve(needs)
+def admit(site: Installation, user: User, spec: RunSpec) -> tuple[RunSpec, list[str]]:
+    """The spec with its cluster and that cluster's defaults, and warnings for the user."""
+    spec = dataclasses.replace(spec, cluster=spec.cluster or cluster_views.default_for(site, user))
+    warnings = check(site, user, spec)
+    needs = site.clusters[spec.cluster].backend.resolve(spec.needs)
+    return dataclasses.replace(spec, needs=needs), warnings
 
 
-def check(site: Installation, spec: RunSpec) -> None:
+def check(site: Installation, user: User, spec: RunSpec) -> list[str]:
+    cluster, team = cluster_views.find(site, user, spec.cluster), site.people.team_names[user.team]
     site.policy.check_cluster(spec.cluster)
+    if not cluster.is_open_to(team):
+        raise Forbidden(f"The cluster {cluster.name} is not open to the team {team}.")
+    if cluster.deletion:
+        raise Refused(f"The cluster {cluster.name} is being deleted. Choose another.")
+    if cluster.opened is None:
+        raise Refused(f"The cluster {cluster.name} is broken. {cluster.trouble}")
     check_mounts(site, spec)
     if site.is_shared and not spec.environment.portable:
         raise Refused(
@@ -29,6 +40,8 @@ def check(site: Installation, spec: RunSpec) -> None:
     )
     if not is_sane:
         raise InvalidInput("The Run's grace, retries, max_parallel or Datastores are out of range.")
+    spec.check()
+    return cluster.backend.review(spec, team)
 
 
 def check_mounts(site: Installation, spec: RunSpec) -> None:

@@ -10,9 +10,9 @@ from functools import lru_cache
 
 import sqlalchemy as sa
 
-from gridrun.backends.base import Backend, BackendContext, load_backend
 from gridrun.server import pairing
 from gridrun.server.choosing_store import open_store
+from gridrun.server.clusters import Clusters
 from gridrun.server.collector import Collector
 from gridrun.server.db import facts
 from gridrun.server.db.database import open_database
@@ -26,7 +26,7 @@ from gridrun.server.variables import Variables
 from gridrun.spec.errors import NotFound
 from gridrun.spec.home import Home
 from gridrun.spec.names import new_id
-from gridrun.spec.run import LOCAL, RunSpec
+from gridrun.spec.run import RunSpec
 from gridrun.spec.server_settings import ServerSettings
 from gridrun.spec.wire import decode
 
@@ -47,11 +47,13 @@ class Installation:
         self.collect_soon = threading.Event()
         self.follow_soon = threading.Event()
         self.on_run_finished: Callable[[str], None] = lambda run: None
-        # These four are on the monotonic clock.
+        # These five are on the monotonic clock.
         self.stepped_at: dict[str, float] = {}  # by loop, when its last step ended, well or not
         self.leaving_heard = 0.0  # from an agent that was sent SIGTERM
         self.last_heard: dict[str, float] = {}  # by Placement
         self.running_since: dict[str, float] = {}  # likewise, unless under an earlier server
+        self.node_heard: dict[tuple[str, int], float] = {}
+        self.holds: dict[tuple[str, int], str] = {}  # why a node has not claimed yet
         self.spec_of = lru_cache(maxsize=256)(self._read_spec)
         self.agents_address = f"unix:{home.server_socket}"
         self.url = ""  # where people reach it, once it listens
@@ -76,21 +78,15 @@ class Installation:
             self._add_first_user()
             self.people = Directory(self.db)
             self.refresh_policy()
-            context = BackendContext(
-                home=home, on_change=self.reconcile_soon.set, variables=self.child_variables
+            self.clusters = Clusters(
+                self.db, self.vault, home, self.reconcile_soon.set, self.child_variables
             )
-            self.backends: dict[str, Backend] = {LOCAL: load_backend(LOCAL, context)}
             opened.pop_all()
 
     @property
     def owner(self) -> User:
         """A personal server's user."""
         return next(user for user in self.people.users.values() if user.is_operator)
-
-    def backend(self, cluster: str) -> Backend:
-        if cluster not in self.backends:
-            raise NotFound(f"There is no cluster {cluster!r}. Use {' or '.join(self.backends)}.")
-        return self.backends[cluster]
 
     def stored_policy(self, conn: sa.Connection) -> Policy:
         if not self.is_shared:
@@ -107,8 +103,7 @@ class Installation:
             self.collect_soon.set()
 
     def close(self) -> None:
-        for backend in self.backends.values():
-            backend.close()
+        self.clusters.close()
         self.db.close()
 
     def _read_spec(self, run: str) -> RunSpec:

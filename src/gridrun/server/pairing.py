@@ -6,9 +6,9 @@ import sqlalchemy as sa
 
 from gridrun.server.db import facts
 from gridrun.server.db.database import Database
-from gridrun.server.db.tables import secrets
+from gridrun.server.db.tables import clusters, secrets
 from gridrun.server.variables import Variables
-from gridrun.server.vault import Vault, secret_context
+from gridrun.server.vault import Vault, cluster_context, secret_context
 from gridrun.spec.errors import Conflict, Damaged
 from gridrun.spec.home import Home
 from gridrun.spec.host import write_private
@@ -59,5 +59,10 @@ def move_to_first_key(db: Database, vault: Vault, variables: Variables) -> None:
             with contextlib.suppress(Damaged):
                 sealed = vault.seal(vault.open(row.sealed, context), context)
                 conn.execute(secrets.update().where(secrets.c.id == row.id).values(sealed=sealed))
+        for row in conn.execute(sa.select(clusters)).all():
+            context, this = cluster_context(row.name), clusters.c.name == row.name
+            with contextlib.suppress(Damaged):
+                sealed = vault.seal(vault.open(row.sealed, context), context)
+                conn.execute(clusters.update().where(this).values(sealed=sealed))
         variables.seal_again()
         facts.put(conn, "secret_key", vault.key_ids[0])

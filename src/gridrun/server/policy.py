@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from gridrun.spec.errors import Forbidden, InvalidInput, NotFound
 from gridrun.spec.people import PolicyChange
-from gridrun.spec.run import LOCAL, Mount
+from gridrun.spec.run import CLAIM, LOCAL, Mount
 
 MOST_RUNNING = 1_000_000
 
@@ -42,7 +42,10 @@ class Policy:
 
     def check_mounts(self, mounts: Iterable[Mount], *, follow_links: bool) -> None:
         """`follow_links` where the paths are this machine's."""
-        resolved = os.path.realpath if follow_links else posixpath.normpath
+
+        def resolved(path: str) -> str:
+            return os.path.realpath(path) if follow_links and path.startswith("/") else path
+
         for mount in () if self.allows_all else mounts:
             source = resolved(_checked_path(mount.source))
             modes = {
@@ -53,7 +56,7 @@ class Policy:
             if not modes:
                 raise Forbidden(
                     f"{mount.source} may not be mounted. Use a Datastore, or ask an operator for "
-                    "`grid admin allow mount PATH`."
+                    f"`grid admin allow mount {source if source.startswith(CLAIM) else 'PATH'}`."
                 )
             if all(modes) and not mount.read_only:
                 raise Forbidden(f"{mount.source} may be mounted only to read. Add :ro to --mount.")
@@ -109,6 +112,11 @@ def _is_under(path: str, prefix: str) -> bool:
 
 
 def _checked_path(path: str) -> str:
+    if path.startswith(CLAIM):
+        claim, _, inside = path.removeprefix(CLAIM).partition("/")
+        if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,252}", claim) or ".." in inside.split("/"):
+            raise InvalidInput(f"{path[:80]!a} names no volume claim. Write {CLAIM}NAME[/PATH].")
+        return CLAIM + claim + _checked_path(f"/{inside}").rstrip("/")
     if not (path.startswith("/") and path.isprintable() and len(path) < _LONGEST):
         raise InvalidInput(f"{path[:80]!a} is no absolute path of the machine that runs the work.")
     return "/" + posixpath.normpath(path).lstrip("/")

@@ -4,27 +4,28 @@ import functools
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from gridrun.backends.base import Backend, Phase
-from gridrun.server import placements
+from gridrun.backends.base import Observation, Phase, Wait
+from gridrun.server import cluster_admin, node_ends, placements
+from gridrun.server.clusters import Cluster
 from gridrun.server.db.database import Row
-from gridrun.server.db.tables import runs
+from gridrun.server.db.tables import nodes, runs
 from gridrun.server.installation import Installation
 from gridrun.server.scheduling import Contender, Share, decide
-from gridrun.spec.run import Allocation
+from gridrun.server.watching import Seen, Watcher
+from gridrun.spec.errors import GridError, Unavailable
+from gridrun.spec.run import Allocation, Needs
 from gridrun.spec.states import State
 from gridrun.spec.wire import decode
 
 _log = logging.getLogger(__name__)
 
-# An agent that was asked to stop and then says nothing for this long past the grace is killed.
-_SILENCE_SECONDS = 30
-
 _TURNED_OFF = "waits for its cluster, which an operator has turned off"
+_TO_BUILD_AN_IMAGE = Needs(gpus=0)
 
+_LIVE = placements.LIVE_NODES.order_by(nodes.c.number)
 _UNFINISHED = sa.select(runs).where(runs.c.finished_at.is_(None))
 _SET_RUN = runs.update().where(runs.c.id == sa.bindparam("run"))
 
@@ -34,33 +35,42 @@ class Reconciler:
         self.has_work = True
         self.may_start = True
         self._site = site
+        self._watcher = Watcher(site)
         self._contenders: dict[str, Contender] = {}
         self._shares: defaultdict[str, Share] = defaultdict(Share)  # by user
 
     def step(self) -> None:
+        with self._site.clusters.steady:
+            self._step()
+            cluster_admin.tend(self._site)
+
+    def _step(self) -> None:
+        site, live = self._site, defaultdict[str, list[Row]](list)
         # The writer has these pages in its cache; any other connection must read them again.
-        with self._site.db.write() as conn:
-            live = conn.execute(placements.LIVE).all()
+        with site.db.write() as conn:
+            for row in conn.execute(_LIVE):
+                live[row.id].append(row)
             unfinished = conn.execute(_UNFINISHED).all()
         self.has_work = bool(unfinished)
         self._contenders = {run.id: self._contender(run) for run in unfinished if run.queued}
-        for times in (self._site.last_heard, self._site.running_since):
-            for placement in set(times) - {row.id for row in live}:
-                del times[placement]
-        backends = dict(self._site.backends)
-        placed = {
-            cluster: self._observe(backend, [row for row in live if row.cluster == cluster])
-            for cluster, backend in backends.items()
-        }
-        running = Counter(row.owner_id for rows in placed.values() for row in rows)
+        self._watcher.keep_only(live)
+        running = Counter(rows[0].owner_id for rows in live.values())
         for owner, share in self._shares.items():
             share.placed, share.limit = running[owner], self._limit_of(owner)
-        for cluster, backend in backends.items():
-            waiting = [run for run in unfinished if run.queued and run.cluster == cluster]
-            if self._site.policy.allows_cluster(cluster):
-                self._start(cluster, backend, waiting, placed[cluster])
-            else:
-                self._explain(waiting, {run.id: _TURNED_OFF for run in waiting})
+        oldest_first = sorted(live.values(), key=lambda rows: rows[0].created_at)
+        for cluster in site.clusters.all():
+            waiting = [run for run in unfinished if run.queued and run.cluster == cluster.name]
+            try:
+                here = [rows for rows in oldest_first if rows[0].cluster == cluster.name]
+                seen, cluster.trouble = self._watcher.watch(cluster, here), None
+            except Unavailable as error:
+                cluster.trouble = str(error)
+                self._explain(waiting, f"waits for the cluster {cluster.name}: {error}")
+                continue
+            if not site.policy.allows_cluster(cluster.name):
+                self._explain(waiting, _TURNED_OFF)
+            elif waiting and self.may_start:
+                self._start(cluster, waiting, seen)
 
     def _limit_of(self, owner: str) -> int | None:
         user = self._site.people.users.get(owner)
@@ -69,10 +79,8 @@ class Reconciler:
         return self._site.policy.max_running if user.max_running is None else user.max_running
 
     def _contender(self, run: Row) -> Contender:
-        if known := self._contenders.get(run.id):
-            return known
         spec = self._site.spec_of(run.id)
-        return Contender(
+        one = self._contenders.get(run.id) or Contender(
             run=run.id,
             name=run.name,
             needs=spec.needs,
@@ -81,54 +89,42 @@ class Reconciler:
             waiting_since=run.created_at,
             share=self._shares[run.owner_id],
         )
+        one.needs = _TO_BUILD_AN_IMAGE if placements.lacks_image(self._site, run) else spec.needs
+        return one
 
-    def _observe(self, backend: Backend, live: Sequence[Row]) -> list[Row]:
-        """Settle each difference between the backend and the database. Returns what goes on."""
-        observed = backend.observe()
-        going_on = []
-        for row in live:
-            seen = observed.get(row.id)
-            if seen is None or seen.phase == Phase.ENDED:
-                reason = (seen and seen.reason) or "its agent was gone when the server started"
-                placements.end_without_report(self._site, row.id, reason)
-                continue
-            going_on.append(row)
-            is_asked = row.stop_asked_at is not None or row.reclaim is not None
-            if row.reclaim == "sudden" or (is_asked and self._is_silent(row)):
-                backend.kill(row.id)
-        for placement in observed.keys() - {row.id for row in going_on}:
-            backend.release(placement)
-        return going_on
-
-    def _is_silent(self, row: Row) -> bool:
-        now = time.monotonic()
-        patience = self._site.spec_of(row.run_id).grace + _SILENCE_SECONDS
-        return now - self._site.last_heard.setdefault(row.id, now) > patience
-
-    def _start(self, cluster: str, backend: Backend, waiting: list[Row], placed: list[Row]) -> None:
-        if not (waiting and self.may_start):
-            return
-        held = [_allocation(row.allocation) for row in placed]
+    def _start(self, cluster: Cluster, waiting: list[Row], seen: Seen) -> None:
+        backend, by_id = cluster.backend, {run.id: run for run in waiting}
+        held = [_allocation(row.allocation) for row in seen.placed]
         queued = {run.id: run.queued for run in waiting}
         contenders = {run: self._contenders[run] for run in queued}
         for one in contenders.values():
             one.placed, one.cpus_held = 0, 0
         for share in self._shares.values():
             share.cpus_held = 0
-        for row, allocation in zip(placed, held, strict=True):
+        for row, allocation in zip(seen.placed, held, strict=True):
             self._shares[row.owner_id].cpus_held += allocation.cpus
             if row.run_id in contenders:
                 _count_in(contenders[row.run_id], allocation)
-        while True:
-            decision = decide(
-                list(contenders.values()),
-                lambda one: backend.admit(one.needs, held, alone=one.size == 1),
-            )
-            if decision.start is None:
-                break
+        # Each user has only a few requests of a kind at the cluster, so its own queue stays fair.
+        asking = Counter(self._kind_of(row.owner_id, row.run_id) for row in seen.waiting)
+
+        def admit(one: Contender) -> Allocation | Wait:
+            run = by_id[one.run]
+            if one.placed and placements.lacks_image(self._site, run):
+                return Wait("waits for its image to be built", frozenset())
+            if one.needs.nodes > 1 and seen.is_gathering:
+                return Wait("waits while another group gets its machines", frozenset())
+            if backend.most_waiting is not None:
+                most = 1 if one.needs.nodes > 1 else backend.most_waiting
+                if asking[self._kind_of(run.owner_id, run.id)] >= most:
+                    return Wait("waits behind Experiments that wait for a machine", frozenset())
+            return backend.admit(one.needs, held, alone=one.size == 1)
+
+        while (decision := decide(list(contenders.values()), admit)).start is not None:
             one, allocation = decision.start
-            if self._launch(cluster, backend, one.run, allocation):
+            if self._launch(cluster, by_id[one.run], allocation):
                 held.append(allocation)
+                asking[self._kind_of(by_id[one.run].owner_id, one.run)] += 1
                 _count_in(one, allocation)
                 one.waiting_since, one.times_passed = time.time(), 0
                 one.share.placed += 1
@@ -141,24 +137,31 @@ class Reconciler:
                 queued[one.run] = 0
             if not queued[one.run]:
                 del contenders[one.run]
-        self._explain(waiting, decision.reasons)
+        for run, reason in decision.reasons.items():
+            self._explain([by_id[run]], reason)
 
-    def _explain(self, waiting: list[Row], reasons: dict[str, str]) -> None:
+    def _kind_of(self, owner: str, run: str) -> tuple[str, Needs]:
+        return owner, self._site.spec_of(run).needs
+
+    def _explain(self, waiting: list[Row], reason: str) -> None:
         for run in waiting:
-            if run.wait_reason != (reason := reasons.get(run.id, run.wait_reason)):
+            if run.wait_reason != reason:
                 with self._site.db.write() as conn:
                     conn.execute(_SET_RUN, {"run": run.id, "wait_reason": reason})
 
-    def _launch(self, cluster: str, backend: Backend, run: str, allocation: Allocation) -> bool:
-        launch = placements.place_next(self._site, run, cluster, allocation)
-        if launch is None:
+    def _launch(self, cluster: Cluster, run: Row, allocation: Allocation) -> bool:
+        work = placements.place_next(self._site, run, allocation)
+        if work is None:
             return False
         try:
-            backend.launch(launch)
-        except OSError as error:
-            _log.exception("Cannot launch an agent")
+            cluster.backend.launch(work)
+        except Exception as error:  # or one Run's fault would stop every step, for all
+            if not isinstance(error, GridError):
+                _log.exception("Cannot launch an agent")
+            is_passing = isinstance(error, OSError | Unavailable)
             reason = f"its agent could not be started: {error}"
-            placements.end_without_report(self._site, launch.placement, reason)
+            seen = Observation(Phase.ENDED, reason, "lost" if is_passing else None)
+            node_ends.end_without_report(self._site, work.placement, 0, seen)
             return False
         return True
 

@@ -26,15 +26,19 @@ def preempt(
         run, row = find_experiment(conn, user, name)
         user.must_own(run.owner_id, "preempt", name)
         placed = conn.execute(LIVE.where(placements.c.workload_id == row.id)).first()
-        if placed is None or placed.agent is None or attempt not in (None, placed.attempt):
+        if placed is None or placed.state == State.PENDING or attempt not in (None, placed.attempt):
             if attempt is not None:
                 return {"attempt": attempt}
             raise Conflict(f"{name} is {row.state}, so it has no machine to lose.")
-        if node != 0:
+        if node >= placed.size:
             raise NotFound(f"{name} has no node {node}. Nodes count from 0.")
+        if placed.reclaim is not None and placed.reclaim_node != node:
+            raise Conflict(f"Node {placed.reclaim_node} of {name} is being taken away already.")
         if placed.reclaim != "sudden":
             reclaim = "announced" if notice else "sudden"
-            conn.execute(SET_PLACEMENT, {"placement": placed.id, "reclaim": reclaim})
+            conn.execute(
+                SET_PLACEMENT, {"placement": placed.id, "reclaim": reclaim, "reclaim_node": node}
+            )
             audit.record(conn, user, "experiment.preempt", full_name(run, row))
     site.reconcile_soon.set()
     return {"attempt": placed.attempt}
@@ -52,7 +56,7 @@ def retry(site: Installation, user: User, name: str) -> dict[str, object]:
             run, which = find_run(conn, user, name), sa.true()
         # It runs with its owner's secrets, and counts against their limit.
         user.must_own(run.owner_id, "retry", name)
-        admission.check(site, site.spec_of(run.id))
+        admission.check(site, user, site.spec_of(run.id))
         if run.stopped and run.outcome is None:
             raise Conflict(f"{run.name} is being stopped. Retry when it has ended.")
         fresh = {"retries_used": 0, "setbacks": 0, "seconds_used": 0, "not_before": time.time()}

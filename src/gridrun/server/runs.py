@@ -1,13 +1,11 @@
 """What users do to Runs and Experiments: submit, find, stop and delete."""
 
-import dataclasses
 import re
 import time
 
 import sqlalchemy as sa
 
-from gridrun.server import admission
-from gridrun.server import placements as placing
+from gridrun.server import admission, node_ends
 from gridrun.server.attempts import cancel_queued
 from gridrun.server.datastores import pin
 from gridrun.server.db.database import Row
@@ -28,6 +26,7 @@ from gridrun.server.logs import part_id
 from gridrun.server.people import audit
 from gridrun.server.people.user import User
 from gridrun.server.snapshots import Writer, doom, in_batches, own
+from gridrun.spec.clusters import Admitted
 from gridrun.spec.errors import Conflict, NotFound
 from gridrun.spec.names import check_id, check_name, experiment_name, split_experiment_name
 from gridrun.spec.run import Submission
@@ -42,8 +41,7 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
     """Store a Run, and return its name. The same submission again changes nothing."""
     run, spec, search = check_id(submission.id), submission.spec, submission.spec.search
     check_name(submission.name or f"{submission.name_stem}-1", "Run")
-    admission.check(site, spec)
-    spec = dataclasses.replace(spec, needs=admission.resolve(site, spec.cluster, spec.needs))
+    spec, _ = admission.admit(site, user, spec)
     sweep = plan_sweep(
         spec.args, strategy=search.strategy, num_trials=search.num_trials, seed=search.seed
     )
@@ -59,6 +57,8 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
             name = submission.name or _next_name(conn, user, submission.name_stem)
             check_name_is_free(conn, user, name)
             hand_over(site, conn, user.team, user.id, spec)
+            if site.clusters[spec.cluster].deletion:
+                raise Conflict(f"The cluster {spec.cluster} is being deleted. Choose another.")
             own(conn, Writer(user.team, user.id), spec.code.snapshot)
             # The files of Runs and of Datastores share a folder.
             if conn.execute(sa.select(datastores).where(datastores.c.id == run)).first():
@@ -102,6 +102,16 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
         raise
     site.reconcile_soon.set()
     return name
+
+
+def check(site: Installation, user: User, submission: Submission) -> Admitted:
+    """Refuses what `submit` would, before the code is uploaded."""
+    spec, warnings = admission.admit(site, user, submission.spec)
+    with site.db.read() as conn:
+        if submission.name is not None:
+            check_name_is_free(conn, user, submission.name)
+        hand_over(site, conn, user.team, user.id, spec)
+    return {"cluster": spec.cluster, "needs": str(spec.needs), "warnings": warnings}
 
 
 def check_name_is_free(conn: sa.Connection, user: User, name: str) -> None:
@@ -158,8 +168,8 @@ def stop_run(site: Installation, user: User, name: str) -> None:
         if not run.stopped:
             audit.record(conn, user, "run.stop", full_name(run))
         finished = cancel_queued(conn, run.id, sa.true())
-        finished |= placing.ask_to_stop(conn, workloads.c.run_id == run.id)
-    placing.after_ending(site, run.id, finished)
+        finished |= node_ends.ask_to_stop(conn, workloads.c.run_id == run.id)
+    node_ends.after_ending(site, run.id, finished)
 
 
 def stop_experiment(site: Installation, user: User, name: str) -> None:
@@ -170,8 +180,8 @@ def stop_experiment(site: Installation, user: User, name: str) -> None:
         if row.state == State.QUEUED:
             finished = cancel_queued(conn, run.id, workloads.c.id == row.id)
         else:
-            finished = placing.ask_to_stop(conn, workloads.c.id == row.id)
-    placing.after_ending(site, run.id, finished)
+            finished = node_ends.ask_to_stop(conn, workloads.c.id == row.id)
+    node_ends.after_ending(site, run.id, finished)
 
 
 def delete_run(site: Installation, user: User, name: str) -> None:
@@ -240,8 +250,9 @@ def _is_taken(conn: sa.Connection, user: User, name: str) -> bool:
 
 
 def _remove_files_of(site: Installation, run: str) -> None:
-    for backend in site.backends.values():
-        backend.forget(run)
+    for cluster in site.clusters.all():
+        if cluster.opened is not None:
+            cluster.opened.forget(run)
     site.logs.delete(run)
     site.variables.delete(run)
 

@@ -103,6 +103,7 @@ class Serving:
         # A change may have been committed just before the database went away.
         self.site.people.refresh()
         self.site.refresh_policy()
+        self.site.clusters.refresh()
         self.site.collector.collect()
 
     @contextlib.contextmanager

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import placements, snapshots, syncs
 from gridrun.server.snapshots import Writer, own, retire
+from gridrun.spec.protocol import ResumePoint
 
 KEPT_SYNCS = 3
 
@@ -50,11 +51,14 @@ def pass_over(conn: sa.Connection, workload: str, snapshot: str) -> None:
     conn.execute(syncs.update().where(*this).values(resumable=False))
 
 
-def resume_point(conn: sa.Connection, workload: str) -> Row | None:
-    """The newest sync in which no file can have been cut off."""
-    query = sa.select(syncs.c.snapshot_id, placements.c.attempt).select_from(syncs.join(placements))
+def resume_points(conn: sa.Connection, workload: str) -> list[ResumePoint]:
+    query = sa.select(syncs.c.node, syncs.c.snapshot_id, placements.c.attempt).join(placements)
     query = query.where(placements.c.workload_id == workload, syncs.c.resumable)
-    return conn.execute(query.order_by(syncs.c.id.desc()).limit(1)).first()
+    newest = {row.node: row for row in conn.execute(query.order_by(syncs.c.id))}
+    return [
+        ResumePoint(node=node, snapshot=row.snapshot_id, attempt=row.attempt)
+        for node, row in sorted(newest.items())
+    ]
 
 
 def is_of_attempts(conn: sa.Connection, node: Row, snapshot: str) -> bool:

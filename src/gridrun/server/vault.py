@@ -74,6 +74,10 @@ def secret_context(team: str, owner: str | None, kind: str, name: str) -> str:
     return f"secret/{team}/{owner or ''}/{kind}/{name}"
 
 
+def cluster_context(name: str) -> str:
+    return f"cluster/{name}"
+
+
 def _derived(key: str, purpose: str) -> bytes:
     return hmac.digest(key.encode(errors="surrogateescape"), purpose.encode(), "sha256")
 

@@ -74,7 +74,7 @@ def run_view(
     summary = _summary(run)
     return {
         **summary,
-        **describe_spec(site.spec_of(run.id), built),
+        **describe_spec(site.spec_of(run.id), built, run.image),
         "experiments": [_experiment(run, row) for row in rows],
         "truncated": len(rows) < sum(summary["counts"].values()),
     }
@@ -83,14 +83,14 @@ def run_view(
 def experiment_view(site: Installation, user: User, name: str) -> ExperimentView:
     with site.db.read() as conn:
         run, row = find_experiment(conn, user, name)
-        places = (
-            sa.select(placements, nodes.c.machine)
-            .join(nodes)
-            .where(placements.c.workload_id == row.id, nodes.c.number == 0)
-        )
-        last_place = {
-            place.attempt: place for place in conn.execute(places.order_by(placements.c.created_at))
-        }
+        places = sa.select(placements, nodes.c.number, nodes.c.machine).join(nodes)
+        places = places.where(placements.c.workload_id == row.id)
+        last_place: dict[int, list[Row]] = {}  # the nodes of each Attempt's last Placement
+        for place in conn.execute(places.order_by(placements.c.created_at, nodes.c.number)):
+            last_place[place.attempt] = [
+                *(last_place[place.attempt] if place.number else ()),
+                place,
+            ]
         tries = (
             sa.select(attempts).where(attempts.c.workload_id == row.id).order_by(attempts.c.number)
         )
@@ -134,11 +134,22 @@ def log_index(
     with site.db.read() as conn:
         run, row = find_experiment(conn, user, name)
         query = sa.select(placements.c.id, placements.c.attempt, nodes.c.number).join(nodes)
-        query = query.where(placements.c.workload_id == row.id)
+        its_own: sa.ColumnElement[bool] = placements.c.workload_id == row.id
+        if "build" in streams and site.spec_of(run.id).dockerfile:
+            # One Experiment builds the image for all.
+            built = (
+                sa.select(placements.c.id)
+                .join(workloads)
+                .where(workloads.c.run_id == run.id, placements.c.builds_image.is_not(None))
+            )
+            its_own |= placements.c.id == conn.scalar(
+                built.order_by(placements.c.created_at.desc()).limit(1)
+            )
+        query = query.where(its_own)
         ran_on = conn.execute(query.order_by(placements.c.created_at, nodes.c.number)).all()
     if attempt is not None and attempt > max(row.attempts, 1):
         raise NotFound(f"{name} has no Attempt {attempt}: it has had {row.attempts}.")
-    if node is not None and node > max((place.number for place in ran_on), default=0):
+    if node is not None and node >= site.spec_of(run.id).needs.nodes:
         raise NotFound(f"{name} has no node {node}. Nodes count from 0.")
     parts: list[LogPart] = [
         {
@@ -171,28 +182,31 @@ def artifact_sets(
         else:
             run = find_run(conn, user, name)
             which = workloads.c.run_id == run.id
-        query = sa.select(workloads.c.position, snapshots).select_from(
+        query = sa.select(workloads.c.position, syncs.c.node, snapshots).select_from(
             syncs.join(placements)
             .join(workloads)
             .join(snapshots, snapshots.c.id == syncs.c.snapshot_id)
         )
         if attempt is not None:
             query = query.where(placements.c.attempt == attempt)
-        rows = conn.execute(query.where(which).order_by(workloads.c.position, syncs.c.id))
-        newest = {row.position: row for row in rows}
+        rows = conn.execute(
+            query.where(which).order_by(workloads.c.position, syncs.c.node, syncs.c.id)
+        )
+        newest = {(row.position, row.node): row for row in rows}
     for row in newest.values():
         site.snapshots.note_read(row.id)
     return [
         {
             "run": run.name,
-            "experiment": experiment_name(run.name, position),
+            "experiment": experiment_name(run.name, row.position),
+            "node": row.node,
             "attempt": attempt,
             "snapshot": row.id,
             "files": row.files,
             "bytes": row.bytes,
             "location": site.store.location(manifest_key(row.team_id, row.id, row.manifest_hash)),
         }
-        for position, row in newest.items()
+        for row in newest.values()
         if row.files
     ]
 
@@ -234,7 +248,8 @@ def _experiment(run: Row, row: Row) -> ExperimentView:
     }
 
 
-def _attempt(attempt: Row, place: Row) -> AttemptView:
+def _attempt(attempt: Row, group: Sequence[Row]) -> AttemptView:
+    place = group[0]
     return {
         "attempt": attempt.number,
         "outcome": attempt.outcome,
@@ -242,6 +257,7 @@ def _attempt(attempt: Row, place: Row) -> AttemptView:
         "exit_code": attempt.exit_code,
         "cluster": place.cluster,
         "machine": place.machine,
+        "machines": [node.machine for node in group],
         "gpus": list(decode(place.allocation, Allocation).gpus),
         "started_at": timestamp(place.created_at),
         "finished_at": timestamp(attempt.ended_at),

@@ -57,6 +57,10 @@ class Home:
         return self.root / "login" / "login.json"
 
     @property
+    def cluster_contexts(self) -> Path:
+        return self.root / "login" / "clusters.json"
+
+    @property
     def secret_key(self) -> Path:
         return self.root / "server" / "secret.key"
 

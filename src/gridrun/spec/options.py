@@ -26,12 +26,17 @@ class RunOptions:
     memory: str | None = None
     use_spot: bool | None = None
     nodes: int | None = None
+    exclusive: bool | None = None
+    procs_per_node: int | None = None
+    launcher: str | None = None
     storage_gb: float | None = None
 
     localdir: bool | None = None
     repo: str | None = None
     dependency_file: str | None = None
     dockerfile: str | None = None
+    image: str | None = None
+    workdir: str | None = None
     framework: str | None = None
     setup: tuple[str, ...] = ()
     env: dict[str, str | None] = field(default_factory=dict)  # None forwards the caller's value

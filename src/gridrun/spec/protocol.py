@@ -23,8 +23,23 @@ class Launch:
     run: str
     server: str  # a URL, or `unix:PATH`
     token: str
+    node: int = 0
+    authority: str | None = None  # a certificate to trust for the server, as PEM
+    address: str = "127.0.0.1"  # at which the other nodes of its group reach this one
+    machine: str | None = None  # its name, if the host name is not
+    # Run in the code's root in place of the script, to make an image of the Run's Dockerfile.
+    image_commands: tuple[tuple[str, ...], ...] = ()
     cloud: str | None = None  # "aws" or "gcp", if the machine can get that cloud's spot notices
     metadata_address: str | None = None  # where, if not at the cloud's usual address
+
+    @property
+    def marker(self) -> str:
+        """Its PLACEMENT_VARIABLE. The nodes of a group may share a machine."""
+        return marker_of(self.placement, self.node)
+
+
+def marker_of(placement: str, node: int) -> str:
+    return f"{placement}.{node}" if node else placement
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +65,24 @@ class Briefing:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ResumePoint:
+    """The newest sync of one node in which no file can have been cut off."""
+
+    node: int
+    snapshot: str
+    attempt: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peer:
+    """A node that is ready to start its script."""
+
+    address: str
+    port: int  # which was free just now
+    gpus: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Assignment:
     experiment_id: str
     experiment_name: str
@@ -58,8 +91,9 @@ class Assignment:
     allocation: Allocation
     heartbeat_seconds: float
     briefing: Briefing | None = None
-    resume_from: str | None = None  # a sync of an earlier Attempt
-    resumed_attempt: int | None = None
+    node: int = 0
+    nodes: int = 1
+    resume_from: list[ResumePoint] = field(default_factory=list)  # lowest node first
     seconds_used: float = 0  # of --max_time
     round: int = 0  # how often the Run was retried by hand; a failed build is tried once in each
 
@@ -70,6 +104,7 @@ class Orders:
 
     stop: bool = False
     preempt: bool = False
+    abort: bool = False  # another node of its group will not succeed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +127,7 @@ class Outcome:
     reason: str | None = None
     exit_code: int | None = None
     cause: Cause | None = None
+    is_echo: bool = False  # it ended only because another node did
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """A Run as it is submitted and stored. These values are stored: a new field needs a default."""
 
 import math
+import re
 from dataclasses import dataclass, field
 
 from gridrun.spec.datastores import Attachment
@@ -13,6 +14,12 @@ LOCAL = "local"
 DEFAULT_GRACE = 30.0
 LONGEST_GRACE = 86400
 MOST_RETRIES = 1000
+MOST_NODES = 1024
+LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "none")
+CLAIM = "pvc:"
+
+_INSTANCE_TYPE = re.compile(r"[A-Za-z0-9][\w.-]{0,62}", re.ASCII)
+_IMAGE = re.compile(r"[A-Za-z0-9][\w./:@-]{0,511}", re.ASCII)
 
 # What runs a script, by its ending in lower case.
 INTERPRETERS = {".py": "python", ".sh": "bash", ".jl": "julia", ".r": "Rscript"}
@@ -23,15 +30,34 @@ PRIVATE_PARENTS = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
-    """What each Experiment asks of its machine."""
+    """What each node of an Experiment asks of its machine."""
 
     cpus: float = 1  # 0 is the whole machine
     gpus: float | None = None  # None leaves it to the cluster
     memory: int | None = None
     scratch: int | None = None
     visible_gpus: str | None = None  # the caller's CUDA_VISIBLE_DEVICES
+    cpus_unsaid: bool = False  # so the cluster may choose more than the default
+    nodes: int = 1
+    instance_type: str | None = None
+    spot: bool = False
+    exclusive: bool = False
+    disk: int | None = None
+
+    @property
+    def wants_whole_machine(self) -> bool:
+        is_unsized = self.cpus_unsaid and self.gpus is None and self.memory is None
+        return self.exclusive or self.cpus == 0 or (self.nodes > 1 and is_unsized)
 
     def check(self) -> None:
+        if not 1 <= self.nodes <= MOST_NODES:
+            raise InvalidInput(f"--nodes is {self.nodes}. Give a number from 1 to {MOST_NODES:,}.")
+        if not all(0 <= (size or 0) < 2**60 for size in (self.memory, self.scratch, self.disk)):
+            raise InvalidInput("The memory, the disk or the scratch space is out of range.")
+        if self.instance_type is not None and not _INSTANCE_TYPE.fullmatch(self.instance_type):
+            raise InvalidInput(
+                f"{self.instance_type[:80]!r} is no instance type. See `grid instance-types`."
+            )
         for flag, amount in (("--cpus", self.cpus), ("--gpus", self.gpus or 0)):
             if not math.isfinite(amount) or not (amount == 0 or 0.01 <= amount <= 1e6):
                 raise InvalidInput(f"{flag} is {amount:g}. Give 0, or a number from 0.01 up.")
@@ -49,23 +75,39 @@ class Needs:
             parts.append(count(self.gpus, "GPU") if self.gpus else "no GPU")
         if self.memory:
             parts.append(f"{format_size(self.memory)} of memory")
-        return ", ".join(parts)
+        machine = " ".join(filter(None, ("spot" * self.spot, self.instance_type)))
+        each = ", ".join(parts) + (f" ({machine})" if machine else "")
+        return each if self.nodes == 1 else f"{self.nodes} nodes, each with {each}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Allocation:
-    """What a Placement holds of its machine."""
+    """What a Placement holds of its machines, all nodes together."""
 
     cpus: float
-    threads: int
+    threads: int  # for each node
     memory: int = 0
     gpus: dict[str, float] = field(default_factory=dict)  # the share of each, by id
     instance_type: str = LOCAL
+    nodes: int = 1
+    # Each node's GPUs, where nodes share a machine. Else each has those of `gpus` on its own.
+    spread: tuple[tuple[str, ...], ...] = ()
+
+    def of_node(self, node: int) -> "Allocation":
+        if self.nodes == 1:
+            return self
+        return Allocation(
+            cpus=self.cpus / self.nodes,
+            threads=self.threads,
+            memory=self.memory // self.nodes,
+            gpus={id: self.gpus[id] for id in self.spread[node]} if self.spread else self.gpus,
+            instance_type=self.instance_type,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mount:
-    source: str  # absolute
+    source: str  # absolute, or CLAIM and a volume claim's name, maybe with a path in it
     path: str  # absolute, or relative to the folder where the script starts
     read_only: bool = False
 
@@ -120,7 +162,13 @@ class RunSpec:
     needs: Needs
     code: Code
     environment: EnvironmentPlan
-    cluster: str = LOCAL
+    cluster: str = ""  # the server chooses, unless the user did
+    image: str | None = None
+    dockerfile: str | None = None  # from the root of the code, which is the build's context
+    workdir: str | None = None  # where that root is to lie
+    framework: str | None = None
+    launcher: str | None = None  # None is torchrun where a Python script needs several processes
+    procs_per_node: int | None = None
     actions: ActionLists = ActionLists()
     env: dict[str, str | None] = field(default_factory=dict)  # None is forwarded, and secret
     secrets: tuple[str, ...] = ()  # by name; an Attempt gets the values as they are then
@@ -132,6 +180,23 @@ class RunSpec:
     recovery: Recovery = Recovery()
     umask: int = 0o022
     limits: dict[str, int] = field(default_factory=dict)  # the caller's, as `ulimit` sets them
+
+    def check(self) -> None:
+        self.needs.check()
+        if self.image is not None and self.dockerfile is not None:
+            raise InvalidInput("--image and --dockerfile name different images. Give one of them.")
+        if self.image is not None and not _IMAGE.fullmatch(self.image):
+            raise InvalidInput(
+                f"{self.image[:80]!r} cannot name an image. Write it like REGISTRY/NAME:TAG."
+            )
+        if self.dockerfile is not None and not _is_plain(f"/{self.dockerfile}"):
+            raise InvalidInput("The Dockerfile must lie within the code.")
+        if self.workdir is not None and not _is_plain(self.workdir):
+            raise InvalidInput("--workdir must be an absolute path below /, such as /workspace.")
+        if self.launcher not in (None, *LAUNCHERS):
+            raise InvalidInput(f"--launcher is {self.launcher!r}. Give {', '.join(LAUNCHERS)}.")
+        if self.procs_per_node is not None and not 1 <= self.procs_per_node <= 1024:
+            raise InvalidInput(f"--procs_per_node is {self.procs_per_node}. Give 1 to 1,024.")
 
     @property
     def builds(self) -> bool:
@@ -146,3 +211,8 @@ class Submission:
     name_stem: str
     spec: RunSpec
     variables: dict[str, str]  # the caller's; they never enter the database
+
+
+def _is_plain(path: str) -> bool:
+    parts = path.split("/")
+    return path.isprintable() and parts[0] == "" and not {"", ".", ".."} & set(parts[1:] or [""])

@@ -57,6 +57,7 @@ class ServerSettings:
         "", "KEY", "The first admin's key, in place of a new one.", secret=True
     )
     new_admin_key: bool = _setting(False, "on|off", "Print a new key for the first operator.")
+    agent_image: str = _setting("", "IMAGE", "The agent image for new clusters that name none.")
     log_format: str = _setting("json", "json|text", "How log lines are written.")
     log_level: str = _setting("info", "LEVEL", "debug, info, warning or error.")
     metrics_key: str = _setting("", "KEY", "Opens /metrics, and nothing else.", secret=True)
@@ -75,7 +76,7 @@ class ServerSettings:
             if (value := getattr(self, name)) not in choices:
                 raise InvalidInput(f"{name} is {value!r}. Give {' or '.join(choices)}.")
         for name in ("url", "oidc_issuer"):
-            if (value := getattr(self, name)) and not _is_web_address(value):
+            if (value := getattr(self, name)) and not is_web_address(value):
                 raise InvalidInput(f"{name} is no web address. Write it like https://HOST[:PORT].")
         for name in ("admin_key", "metrics_key"):
             if (key := getattr(self, name)) and not re.fullmatch(f"[!-~]{{{SHORTEST_KEY},}}", key):
@@ -179,7 +180,7 @@ def _as_variable(name: str) -> str:
     return PREFIX + name.upper()
 
 
-def _is_web_address(text: str) -> bool:
+def is_web_address(text: str) -> bool:
     try:
         url = urlsplit(text)
         is_plain = not (url.username or url.query or url.fragment) and url.port != 0

@@ -16,7 +16,8 @@ class AttemptView(TypedDict):
     reason: str | None
     exit_code: int | None
     cluster: str
-    machine: str | None
+    machine: str | None  # that of node 0
+    machines: list[str | None]  # by node
     gpus: list[str]
     started_at: str | None
     finished_at: str | None
@@ -50,6 +51,8 @@ class CodeView(TypedDict):
 
 
 class EnvironmentView(TypedDict):
+    image: str | None
+    dockerfile: str | None
     python: str | None
     dependency_file: str | None
     built: bool
@@ -61,6 +64,9 @@ class ResourcesView(TypedDict):
     cpus: float
     gpus: float | None
     memory: int | None
+    nodes: int
+    instance_type: str | None
+    use_spot: bool
 
 
 class RunSummary(TypedDict):
@@ -127,10 +133,11 @@ class LogIndex(TypedDict):
 
 
 class ArtifactSet(TypedDict):
-    """The newest stored artifacts of one Experiment."""
+    """The newest stored artifacts of one node of an Experiment."""
 
     run: str
     experiment: str
+    node: int
     attempt: int | None  # if one was asked for
     snapshot: str
     files: int
@@ -172,12 +179,21 @@ class UploadBegun(TypedDict):
     newest_digest: str | None
 
 
-def describe_spec(spec: RunSpec, built_packages: dict[str, str] | None = None) -> SpecView:
+def describe_spec(
+    spec: RunSpec, built_packages: dict[str, str] | None = None, image: str | None = None
+) -> SpecView:
     code, plan, needs = spec.code, spec.environment, spec.needs
     return {
         "strategy": spec.search.strategy,
         "seed": spec.search.seed,
-        "resources": {"cpus": needs.cpus, "gpus": needs.gpus, "memory": needs.memory},
+        "resources": {
+            "cpus": needs.cpus,
+            "gpus": needs.gpus,
+            "memory": needs.memory,
+            "nodes": needs.nodes,
+            "instance_type": needs.instance_type,
+            "use_spot": needs.spot,
+        },
         "code": {
             "root": code.root,
             "start_folder": code.start_folder,
@@ -191,6 +207,8 @@ def describe_spec(spec: RunSpec, built_packages: dict[str, str] | None = None) -
         "secrets": list(spec.secrets),
         "credentials": list(spec.credentials),
         "environment": {
+            "image": image or spec.image,
+            "dockerfile": spec.dockerfile,
             "python": plan.python,
             "dependency_file": plan.dependency_file,
             "built": spec.builds,

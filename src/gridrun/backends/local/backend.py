@@ -12,15 +12,15 @@ import threading
 import time
 from collections.abc import Sequence
 
-from gridrun.backends.base import Backend, BackendContext, Observation, Phase, Wait
+from gridrun.backends.base import Backend, BackendContext, Observation, Phase, Wait, Work
 from gridrun.backends.local import capacity
 from gridrun.backends.local.gpus import read_gpus
 from gridrun.backends.local.machine import usable_cpus, usable_memory
 from gridrun.backends.local.slots import Slot
-from gridrun.spec.errors import InvalidInput
+from gridrun.spec.clusters import Check, InstanceTypeView
+from gridrun.spec.errors import InvalidInput, Refused
 from gridrun.spec.host import remove_tree
-from gridrun.spec.protocol import Launch
-from gridrun.spec.run import Allocation, Needs
+from gridrun.spec.run import CLAIM, LOCAL, Allocation, Needs, RunSpec
 from gridrun.spec.units import count, format_size
 
 _IDLE_SECONDS = 0.5
@@ -48,6 +48,36 @@ class LocalBackend(Backend):
         machine = self._machine
         return f"{count(machine.cpus, 'CPU')}, {format_size(machine.memory)} of memory, {gpus}"
 
+    def instance_types(self) -> list[InstanceTypeView]:
+        gpus = read_gpus()
+        return [
+            {
+                "name": LOCAL,
+                "cpus": self._machine.cpus,
+                "memory": self._machine.memory,
+                "gpus": len(gpus),
+                "gpu_model": gpus[0].name if gpus else None,
+                "architecture": os.uname().machine,
+                "spot": self._cloud is not None,
+                "machines": 1,
+            }
+        ]
+
+    def check(self) -> list[Check]:
+        return [{"name": "machine", "status": "ok", "detail": self.describe()}]
+
+    def review(self, spec: RunSpec, team: str) -> list[str]:
+        if claim := next((one for one in spec.mounts if one.source.startswith(CLAIM)), None):
+            raise Refused(f"{claim.source} is a volume claim, which only Kubernetes has.")
+        ignored = {
+            f"The instance type {spec.needs.instance_type}": spec.needs.instance_type,
+            "--use_spot": spec.needs.spot,
+        }
+        return [f"{what} is ignored on the cluster {LOCAL}." for what in ignored if ignored[what]]
+
+    def image_to_build(self, run: str, team: str) -> str:
+        return f"localhost/gridrun-run:{run}"
+
     def resolve(self, needs: Needs) -> Needs:
         machine = dataclasses.replace(
             self._machine,
@@ -62,44 +92,53 @@ class LocalBackend(Backend):
         )
         return capacity.admit(needs, machine, held, alone=alone)
 
-    def launch(self, launch: Launch) -> None:
-        if self._holding(launch.placement):
+    def launch(self, work: Work) -> None:
+        if self._holding(work.placement):
             return
-        slot = next((s for s in self._slots if s.run == launch.run and s.takes_work), None)
-        if slot is None:
-            slot = Slot.start(
-                self._root / "slots",
-                launch.run,
-                kept=self._root / "kept" / launch.run,
-                cache=self._cache,
-                variables=self._variables,
-                on_exit=self._on_change,
+        for launch in work.launches:
+            slot = next((s for s in self._slots if s.run == work.run and s.takes_work), None)
+            if slot is None:
+                slot = Slot.start(
+                    self._root / "slots",
+                    work.run,
+                    kept=self._root / "kept" / work.run,
+                    cache=self._cache,
+                    variables=self._variables,
+                    on_exit=self._on_change,
+                )
+                self._slots.append(slot)
+            slot.send(
+                dataclasses.replace(launch, cloud=self._cloud, metadata_address=self._metadata)
             )
-            self._slots.append(slot)
-        slot.send(dataclasses.replace(launch, cloud=self._cloud, metadata_address=self._metadata))
 
-    def observe(self) -> dict[str, Observation]:
-        observed, is_dying = {}, False
+    def observe(self) -> dict[str, dict[int, Observation]]:
+        observed: dict[str, dict[int, Observation]] = {}
+        is_dying = False
         for slot in list(self._slots):
             if slot.placement is None:
                 self._retire_if_idle(slot)
-            elif slot.is_alive:
-                observed[slot.placement] = Observation(Phase.RUNNING)
-            elif slot.clear_out():
-                observed[slot.placement] = Observation(Phase.ENDED, self._salvage(slot))
-            else:
-                observed[slot.placement], is_dying = Observation(Phase.RUNNING), True
+                continue
+            seen = Observation(Phase.RUNNING)
+            if not slot.is_alive and slot.clear_out():
+                seen = Observation(Phase.ENDED, self._salvage(slot))
+            elif not slot.is_alive:
+                is_dying = True
+            observed.setdefault(slot.placement, {})[slot.node] = seen
         if is_dying and not (self._reminder and self._reminder.is_alive()):
             self._reminder = threading.Timer(_DYING_SECONDS, self._on_change)
             self._reminder.start()
         return observed
 
-    def kill(self, placement: str) -> None:
-        if slot := self._holding(placement):
-            slot.kill()
+    def kill(self, placement: str, node: int | None = None) -> None:
+        for slot in self._holding(placement):
+            if node in (None, slot.node):
+                slot.kill()
+
+    def is_empty(self) -> bool:
+        return not any(slot.placement for slot in self._slots)
 
     def release(self, placement: str) -> None:
-        if slot := self._holding(placement):
+        for slot in self._holding(placement):
             slot.placement, slot.idle_since = None, time.monotonic()
 
     def forget(self, run: str) -> None:
@@ -109,8 +148,8 @@ class LocalBackend(Backend):
         for slot in self._slots:
             slot.dismiss()
 
-    def _holding(self, placement: str) -> Slot | None:
-        return next((slot for slot in self._slots if slot.placement == placement), None)
+    def _holding(self, placement: str) -> list[Slot]:
+        return [slot for slot in self._slots if slot.placement == placement]
 
     def _retire_if_idle(self, slot: Slot) -> None:
         if not slot.is_alive:
@@ -123,7 +162,7 @@ class LocalBackend(Backend):
     def _salvage(self, slot: Slot) -> str:
         """Why the agent ended. Its folder may hold files and output that were never stored."""
         reason = slot.why_it_ended()
-        kept = self._root / "kept" / slot.run / f"lost-{slot.placement}"
+        kept = self._root / "kept" / slot.run / f"lost-{slot.marker}"
         with contextlib.suppress(OSError):
             if (slot.folder / "work").exists():
                 kept.parent.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ from typing import Self
 
 from gridrun.spec.host import is_locked, try_lock
 from gridrun.spec.names import new_id
-from gridrun.spec.protocol import PLACEMENT_VARIABLE, Launch
+from gridrun.spec.protocol import PLACEMENT_VARIABLE, Launch, marker_of
 from gridrun.spec.strays import find_strays, kill_strays
 from gridrun.spec.terminal_text import last_line
 from gridrun.spec.wire import encode
@@ -34,6 +34,7 @@ class Slot:
         self.folder = folder
         self.run = run
         self.placement: str | None = None
+        self.node = 0
         self.idle_since = time.monotonic()
         self._pid = pid
         self._found_dead_at: float | None = None
@@ -85,8 +86,13 @@ class Slot:
         except (OSError, ValueError):
             return cls(folder, "", 0)
         slot = cls(folder, state["run"], state["pid"])
-        slot.placement = state["placement"]
+        slot.placement, slot.node = state["placement"], state.get("node", 0)
         return slot
+
+    @property
+    def marker(self) -> str:
+        assert self.placement is not None
+        return marker_of(self.placement, self.node)
 
     @property
     def is_alive(self) -> bool:
@@ -102,13 +108,14 @@ class Slot:
     def send(self, launch: Launch) -> None:
         assert self._process is not None and self._process.stdin is not None
         state = {"format": 1, "run": self.run, "placement": launch.placement, "pid": self._pid}
+        state["node"] = launch.node
         # One write of a fixed size: never seen half done, and far cheaper than a rename.
         descriptor = os.open(self.folder / "state", os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             os.write(descriptor, encode(state).ljust(_STATE_SIZE))
         finally:
             os.close(descriptor)
-        self.placement = launch.placement
+        self.placement, self.node = launch.placement, launch.node
         with contextlib.suppress(BrokenPipeError):  # it died, and will be seen as ended
             self._process.stdin.write(encode(launch) + b"\n")
 
@@ -127,11 +134,10 @@ class Slot:
         The supervisor gets time to do that, since it alone knows the processes that cleared their
         environment. It is looked for first, because it may yet start a command that it was sent.
         """
-        assert self.placement is not None
         self._found_dead_at = self._found_dead_at or time.monotonic()
         is_stuck = time.monotonic() - self._found_dead_at > _SUPERVISOR_SECONDS
         has_supervisor = (kill_strays if is_stuck else find_strays)(self.folder.name)
-        return not (has_supervisor or kill_strays(self.placement))
+        return not (has_supervisor or kill_strays(self.marker))
 
     def why_it_ended(self) -> str:
         status = self._process and self._process.returncode

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from gridrun.spec.errors import InvalidInput, Refused
+from gridrun.spec.errors import InvalidInput
 from gridrun.spec.options import RunOptions
 from gridrun.spec.run import DEFAULT_GRACE, LOCAL, LONGEST_GRACE, MOST_RETRIES, Needs, Recovery
 from gridrun.spec.units import GIB, is_bare_number, parse_duration, parse_size
@@ -31,6 +31,10 @@ def with_config(flags: RunOptions, config: Path | None) -> tuple[RunOptions, lis
     # A flag also wins over the keys that serve only the choice which it replaces.
     if flags.localdir:
         from_file = dataclasses.replace(from_file, repo=None)
+    if flags.image:
+        from_file = dataclasses.replace(from_file, dockerfile=None)
+    if flags.dockerfile:
+        from_file = dataclasses.replace(from_file, image=None)
     if flags.datastore:
         from_file = dataclasses.replace(from_file, datastore_name=None, datastore_version=None)
     if flags.datastore_name:
@@ -40,35 +44,17 @@ def with_config(flags: RunOptions, config: Path | None) -> tuple[RunOptions, lis
     return from_file.overridden_by(flags), warnings
 
 
-def check_options(options: RunOptions, notice: Say, *, portable: bool) -> None:
-    """Refuse what this version cannot honour, and name what makes no difference here."""
-    unavailable = {
-        "several nodes": (options.nodes or 1) > 1,
-        "a Dockerfile": options.dockerfile,
-        "the torchelastic framework": options.framework == "torchelastic",
-    }
-    for feature, asked in unavailable.items():
-        if asked:
-            raise Refused(
-                f"This version of gridrun cannot run with {feature}. Leave that option out."
-            )
+def check_options(options: RunOptions) -> None:
     if options.framework and not _FRAMEWORK.fullmatch(options.framework):
         raise InvalidInput(
-            f"--framework is {options.framework!r}. Give lightning, torch, tensorflow or "
-            "julia[:VERSION]."
+            f"--framework is {options.framework!r}. Give lightning, torch, tensorflow, "
+            "torchelastic or julia[:VERSION]."
         )
     if options.max_parallel is not None and options.max_parallel < 1:
         raise InvalidInput(f"--max_parallel is {options.max_parallel}. Give 1 or more.")
     actions = (*options.on_build_start, *options.on_build_end, *options.setup)
     for action in (*actions, *options.on_experiment_start, *options.on_experiment_end):
         check_text(action, "An action")
-    if (options.cluster or LOCAL) != LOCAL:
-        return
-    where = f"the cluster {LOCAL}" if portable else "this machine"
-    if options.instance_type and options.instance_type != "local":
-        notice(f"The instance type {options.instance_type} is ignored on {where}.")
-    if options.use_spot:
-        notice(f"--use_spot is ignored on {where}.")
 
 
 def check_text(text: str, what: str) -> None:
@@ -107,6 +93,12 @@ def needs_of(options: RunOptions, variables: Mapping[str, str], notice: Say) -> 
         memory=memory,
         scratch=int(scratch * GIB) if scratch else None,
         visible_gpus=variables.get("CUDA_VISIBLE_DEVICES"),
+        cpus_unsaid=options.cpus is None,
+        nodes=1 if options.nodes is None else options.nodes,
+        instance_type=None if options.instance_type == LOCAL else options.instance_type,
+        spot=bool(options.use_spot),
+        exclusive=bool(options.exclusive),
+        disk=int(min(options.storage_gb, 1e6) * GIB) if options.storage_gb else None,
     )
     needs.check()
     return needs

@@ -12,7 +12,7 @@ from gridrun.spec.errors import InvalidInput, Refused
 from gridrun.spec.left_out import advice_for_path, advice_for_path_above
 from gridrun.spec.options import RunOptions
 from gridrun.spec.remote_advice import for_portable_run
-from gridrun.spec.run import INTERPRETERS, PRIVATE_PARENTS, Mount
+from gridrun.spec.run import CLAIM, INTERPRETERS, PRIVATE_PARENTS, Mount
 
 DEFAULT_SCRATCH = "/tmp/scratch"
 
@@ -32,7 +32,7 @@ def parse_mount(text: str, cwd: Path, home: Path | None) -> Mount:
     if not source or not path or "\0" in text or (last in ("ro", "rw") and not has_mode):
         raise InvalidInput(f"--mount {text!r} is not SOURCE:PATH[:ro]. Write it like data:data:ro.")
     if home is None:
-        if not source.startswith("/"):
+        if not source.startswith(("/", CLAIM)):
             raise InvalidInput(
                 f"--mount {text!r} has a relative SOURCE, but this Run is not on your machine. "
                 "Give an absolute path on the cluster, or upload yours: `grid datastore create`."
@@ -158,6 +158,17 @@ def find_portable_script(
         relative, tree.left_out, root=str(tree.root), start_folder=tree.start_folder
     )
     raise Refused(f"The script is not in the snapshot. {for_portable_run(advice or '')}".strip())
+
+
+def find_dockerfile(typed: str, tree: CodeTree) -> str:
+    """Its path from the root of the code."""
+    path = os.path.normpath(tree.root / tree.start_folder / os.path.expanduser(typed))
+    if not os.path.isfile(path):
+        raise Refused(f"There is no Dockerfile at {path}. Check its name.")
+    relative = os.path.relpath(path, tree.root)
+    if not any(found.path == os.fsencode(relative) for found in tree.entries):
+        raise Refused(f"{typed} is not in the snapshot of {tree.root}. Move it there, unignored.")
+    return relative
 
 
 def main_file(script: str, args: Sequence[str], start: Path) -> Path | None:

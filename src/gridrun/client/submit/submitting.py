@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 import itertools
 import os
+import posixpath
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gridrun.client import cluster_context
 from gridrun.client.api import Client
 from gridrun.client.code import CodeTree, select_code
 from gridrun.client.environment import plan_environment, plan_portable_environment
-from gridrun.client.secrets import Secrets
 from gridrun.client.submit import data, paths
 from gridrun.client.submit import options as checked
 from gridrun.client.submit.options import Say
@@ -26,7 +27,7 @@ from gridrun.spec.names import check_name, experiment_name, name_stem, new_id
 from gridrun.spec.options import RunOptions
 from gridrun.spec.remote_advice import for_portable_run
 from gridrun.spec.run import LOCAL, ActionLists, Code, RunSpec, Search, Submission
-from gridrun.spec.secrets import Wanted, check_stored_name
+from gridrun.spec.secrets import check_stored_name
 from gridrun.spec.states import State
 from gridrun.spec.sweeps import SweepPlan, plan_sweep
 from gridrun.spec.units import count, format_size
@@ -60,10 +61,11 @@ def plan_run(
         check_name(options.name, "Run")
     secrets = tuple({check_stored_name("secret", name): None for name in options.secret})
     credentials = tuple({check_stored_name("credential", n): None for n in options.credential})
-    cluster = options.cluster or LOCAL
-    portable = Client.is_remote() or cluster != LOCAL
-    agents_home = None if portable else home
-    checked.check_options(options, voice.warn, portable=portable)
+    cluster = options.cluster or cluster_context.current() or ""
+    is_here = not Client.is_remote() and cluster in ("", LOCAL)
+    portable = bool(not is_here or options.image or options.dockerfile)
+    agents_home = home if is_here else None
+    checked.check_options(options)
     variables = checked.variables_of(options, os.environ, portable=portable)
     needs = checked.needs_of(options, {} if portable else variables, voice.warn)
     grace, recovery = checked.grace_of(options), checked.recovery_of(options)
@@ -112,6 +114,7 @@ def plan_run(
             found = paths.find_script(
                 script, tree, mounts, variables, may_be_built=may_be_built, notice=voice.warn
             )
+        is_elastic = options.framework == "torchelastic"
         spec = RunSpec(
             script=found,
             args=args,
@@ -125,6 +128,12 @@ def plan_run(
             code=_code_of(tree),
             environment=environment,
             cluster=cluster,
+            image=options.image,
+            dockerfile=options.dockerfile and paths.find_dockerfile(options.dockerfile, tree),
+            workdir=options.workdir and posixpath.normpath(options.workdir),
+            framework=options.framework,
+            launcher=options.launcher or ("torchrun" if is_elastic else None),
+            procs_per_node=options.procs_per_node,
             actions=actions,
             env=options.env,
             secrets=secrets,
@@ -134,6 +143,7 @@ def plan_run(
             grace=grace,
             recovery=recovery,
         )
+        spec.check()
         if not portable:
             spec = dataclasses.replace(spec, umask=current_umask(), limits=current_limits())
         _describe(sweep, tree, voice)
@@ -153,10 +163,11 @@ def plan_run(
 def submit(client: Client, plan: Plan, voice: Voice) -> str:
     """Store the code and the Run. Returns the Run's name."""
     submission, spec = plan.submission, plan.submission.spec
-    needs = client.check(spec.cluster, submission.name, spec.needs)
-    wanted = Wanted(secrets=spec.secrets, credentials=spec.credentials, env=tuple(spec.env))
-    Secrets(client.http).check(wanted)
-    voice.tell(f"Each Experiment gets {needs}.")
+    admitted = client.check(dataclasses.replace(submission, variables={}))
+    for warning in admitted["warnings"]:
+        voice.warn(warning)
+    where = "" if admitted["cluster"] == LOCAL else f", on the cluster {admitted['cluster']}"
+    voice.tell(f"Each Experiment gets {admitted['needs']}{where}.")
     datastores = data.pin(client, plan.datastores)
     taken = [mount.path for mount in spec.mounts] + [one.path for one in datastores]
     paths.check_mount_points(taken, spec.code.start_folder)
@@ -175,7 +186,7 @@ def submit(client: Client, plan: Plan, voice: Voice) -> str:
             code = dataclasses.replace(
                 spec.code, snapshot=snapshot, digest=manifest.content_digest()
             )
-    spec = dataclasses.replace(spec, code=code, needs=needs, datastores=datastores)
+    spec = dataclasses.replace(spec, code=code, cluster=admitted["cluster"], datastores=datastores)
     return client.submit(dataclasses.replace(submission, spec=spec))
 
 
@@ -209,7 +220,7 @@ def preview(plan: Plan) -> RunView:
         "best": None,
         "counts": {state.value: 0 for state in State} | {State.QUEUED.value: len(experiments)},
         "command": [spec.script, *spec.args],
-        "cluster": spec.cluster,
+        "cluster": spec.cluster or ("" if Client.is_remote() else LOCAL),
         "owner": None,
         "created_at": None,
         "finished_at": None,

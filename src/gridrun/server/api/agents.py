@@ -6,12 +6,12 @@ from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
 
-from gridrun.server import placements
+from gridrun.server import claims, reports
 from gridrun.server.api.access import site_of, token_of
 from gridrun.server.api.bodies import as_json, read_body
 from gridrun.server.installation import Installation
 from gridrun.spec.errors import InvalidInput
-from gridrun.spec.protocol import Built, Claim, LogTail, Report, Stream
+from gridrun.spec.protocol import Built, Claim, LogTail, Peer, Report, Stream
 from gridrun.spec.units import MIB
 from gridrun.spec.wire import decode, encode
 
@@ -23,13 +23,29 @@ router = APIRouter(prefix="/internal/v1/agent", include_in_schema=False)
 @router.post("/claim")
 async def claim(request: Request) -> Response:
     asked = await _message(request, Claim)
-    return await _at_once(placements.claim, request, asked)
+    return await _at_once(claims.claim, request, asked)
 
 
 @router.post("/hold")
 async def hold(request: Request) -> Response:
     reason = await _message(request, str)
-    return await as_json(placements.hold, site_of(request), token_of(request), reason)
+    return await as_json(claims.hold, site_of(request), token_of(request), reason)
+
+
+@router.get("/briefing")
+async def brief(request: Request) -> Response:
+    return await as_json(claims.brief, site_of(request), token_of(request))
+
+
+@router.post("/gather")
+async def gather(request: Request) -> Response:
+    peer = await _message(request, Peer)
+    return await as_json(claims.gather, site_of(request), token_of(request), peer)
+
+
+@router.post("/trouble")
+async def trouble(request: Request, echo: bool = False) -> Response:
+    return await as_json(reports.trouble, site_of(request), token_of(request), is_echo=echo)
 
 
 @router.post("/report")
@@ -37,12 +53,12 @@ async def report(request: Request) -> Response:
     final = await _message(request, Report)
     for tail in final.logs:
         _check_tail(tail)
-    return await _at_once(placements.finish, request, final)
+    return await _at_once(reports.finish, request, final)
 
 
 @router.post("/heartbeat")
 async def heartbeat(request: Request, leaving: bool = False) -> Response:
-    return await as_json(placements.heartbeat, site_of(request), token_of(request), leaving=leaving)
+    return await as_json(reports.heartbeat, site_of(request), token_of(request), leaving=leaving)
 
 
 @router.put("/logs/{stream}")
@@ -51,19 +67,19 @@ async def append_log(
 ) -> Response:
     site, token = site_of(request), token_of(request)
     data = await read_body(request)
-    return await as_json(placements.append_log, site, token, stream, offset, data)
+    return await as_json(reports.append_log, site, token, stream, offset, data)
 
 
 @router.post("/built")
 async def built(request: Request) -> Response:
     result = await _message(request, Built)
-    return await as_json(placements.mark_built, site_of(request), token_of(request), result)
+    return await as_json(claims.mark_built, site_of(request), token_of(request), result)
 
 
 @router.put("/syncs/{snapshot}")
 async def add_sync(request: Request, snapshot: str, resumable: bool = True) -> Response:
     return await as_json(
-        placements.record_sync, site_of(request), token_of(request), snapshot, resumable=resumable
+        reports.record_sync, site_of(request), token_of(request), snapshot, resumable=resumable
     )
 
 

@@ -12,6 +12,7 @@ from gridrun.server.activity import Activity
 from gridrun.server.api import (
     agents,
     backups,
+    clusters,
     datastores,
     health,
     links,
@@ -25,6 +26,7 @@ from gridrun.server.api.access import Site, Viewer
 from gridrun.server.api.bodies import as_json, error_response
 from gridrun.server.api.guard import Guard
 from gridrun.server.api.schema import describe_api
+from gridrun.server.cluster_views import list_clusters
 from gridrun.server.installation import Installation
 from gridrun.spec.errors import GridError, Incompatible, InvalidInput
 from gridrun.spec.version import VERSION, VERSION_HEADER, is_newer
@@ -41,6 +43,8 @@ ROUTERS = (
     datastores.public,
     _about,
     people.public,
+    clusters.public,
+    clusters.internal,
     *secrets.ROUTERS,
     *links.ROUTERS,
     *backups.ROUTERS,
@@ -52,7 +56,7 @@ ROUTERS = (
 @_about.get("/internal/v1/server")
 async def describe(site: Site, user: Viewer) -> Response:
     def capacities() -> dict[str, str]:
-        return {name: backend.describe() for name, backend in site.backends.items()}
+        return {one["name"]: one["capacity"] or one["state"] for one in list_clusters(site, user)}
 
     return await as_json(lambda: {"pid": os.getpid(), "clusters": capacities()})
 

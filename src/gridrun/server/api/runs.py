@@ -6,7 +6,7 @@ from typing import Annotated, TypedDict
 from fastapi import APIRouter, Path, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from gridrun.server import admission, recovery, runs, views
+from gridrun.server import recovery, runs, views
 from gridrun.server.api.access import Member, Site, Viewer
 from gridrun.server.api.bodies import as_json, read_json
 from gridrun.server.api.schema import shapes
@@ -95,21 +95,9 @@ async def delete_experiment(site: Site, user: Member, name: str) -> Response:
     return await as_json(runs.delete_experiment, site, user, name)
 
 
-@internal.post("/clusters/{cluster}/check")
-async def check_run(
-    request: Request, site: Site, user: Member, cluster: str, name: str | None = None
-) -> Response:
-    """Refuses what `submit` would, before the code is uploaded."""
-    needs = await read_json(request, Needs)
-    _check_sizes(needs)
-
-    def check() -> Needs:
-        if name is not None:
-            with site.db.read() as conn:
-                runs.check_name_is_free(conn, user, name)
-        return admission.resolve(site, cluster, needs)
-
-    return await as_json(check)
+@internal.post("/runs/check")
+async def check_run(request: Request, site: Site, user: Member) -> Response:
+    return await as_json(runs.check, site, user, await read_json(request, Submission, 16 * MIB))
 
 
 @internal.post("/runs")

@@ -45,6 +45,7 @@ users = sa.Table(
     sa.Column("operator", sa.Boolean, nullable=False, server_default="0"),
     sa.Column("disabled", sa.Boolean, nullable=False, server_default="0"),
     sa.Column("max_running", sa.Integer),
+    sa.Column("default_cluster", sa.Text),
     sa.Column("email", sa.Text, index=True, unique=True),  # in lower case
     # The issuer and the subject of their first single sign-on, which from then on alone count.
     sa.Column("subject", sa.Text, index=True, unique=True),
@@ -148,6 +149,7 @@ runs = sa.Table(
     sa.Column("cluster", sa.Text, nullable=False),
     sa.Column("command", sa.JSON, nullable=False),
     _key("code_id", "snapshots.id", index=True),
+    sa.Column("image", sa.Text),  # once its Dockerfile is built
     sa.Column("outcome", sa.Text),  # its final state
     sa.Column("wait_reason", sa.Text),
     sa.Column("round", sa.Integer, nullable=False, server_default="0"),  # retries by hand
@@ -225,6 +227,12 @@ placements = sa.Table(
     sa.Column("allocation", sa.Text, nullable=False),
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("reclaim", sa.Text),  # a drill: announced or sudden
+    sa.Column("reclaim_node", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("size", sa.Integer, nullable=False, server_default="1"),  # its number of nodes
+    sa.Column("builds_image", sa.Text),  # in place of running the script
+    sa.Column("abort_at", sa.Double),  # from when its nodes are told that another has failed
+    # It did not start, by no fault that counts against its Attempt.
+    sa.Column("excused", sa.Boolean, nullable=False, server_default="0"),
     sa.Column("stop_asked_at", sa.Double),
     sa.Column("ended_at", sa.Double, index=True),
 )
@@ -237,6 +245,11 @@ nodes = sa.Table(
     sa.Column("token_hash", sa.Text, nullable=False),
     sa.Column("agent", sa.Text),  # the one that claimed it
     sa.Column("machine", sa.Text),
+    sa.Column("notice", sa.Text),  # an Outcome: why the backend takes it away
+    # The last three are only for a group.
+    sa.Column("peer", sa.Text),
+    sa.Column("trouble_at", sa.Double),
+    sa.Column("ending", sa.Text),  # a NodeEnd
 )
 
 syncs = sa.Table(
@@ -275,6 +288,29 @@ links = sa.Table(
     sa.Column("scope", sa.JSON, nullable=False),  # which of the Run's, with no id in it
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("expires_at", sa.Double, nullable=False),
+)
+
+clusters = sa.Table(
+    "clusters",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("mark", sa.Text, nullable=False),  # on all that is made there
+    sa.Column("settings", sa.Text, nullable=False),
+    sa.Column("sealed", sa.LargeBinary, nullable=False),
+    sa.Column("deletion", sa.Text),  # asked or forced
+    sa.Column("created_at", sa.Double, nullable=False),
+)
+
+cluster_log = sa.Table(
+    "cluster_log",
+    metadata,
+    sa.Column("id", _Serial, primary_key=True),
+    sa.Column("cluster", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("text", sa.Text, nullable=False),
+    sa.Index(None, "cluster", "id"),
+    sqlite_autoincrement=True,
 )
 
 settings = sa.Table(

@@ -42,7 +42,7 @@ def list_teams(site: Installation, user: User, name: str | None = None) -> list[
 
 def add_team(site: Installation, user: User, name: str) -> TeamView:
     must_be_shared(site)
-    with site.db.write(durable=True) as conn:
+    with site.people.changing() as conn:
         if conn.execute(_team_named(check_name(name, "team"))).first():
             raise Conflict(f"A team named {name} exists. Choose another name.")
         conn.execute(teams.insert(), {"id": (team := new_id()), "name": name})

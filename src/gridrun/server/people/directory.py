@@ -14,7 +14,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from gridrun.server.db.database import Database, Row
-from gridrun.server.db.tables import api_keys, users
+from gridrun.server.db.tables import api_keys, teams, users
 from gridrun.server.people.user import User
 from gridrun.spec.errors import Unauthorized
 
@@ -29,6 +29,7 @@ class _Key(NamedTuple):
 class Directory:
     def __init__(self, db: Database) -> None:
         self.users: dict[str, User] = {}  # by id
+        self.team_names: dict[str, str] = {}  # by id
         self._db = db
         self._keys: dict[str, _Key] = {}  # by hash
         self._lent: dict[str, _Key] = {}
@@ -40,6 +41,7 @@ class Directory:
             while self.used_at:
                 key, at = self.used_at.popitem()
                 conn.execute(api_keys.update().where(api_keys.c.id == key).values(last_used_at=at))
+            self.team_names = {row.id: row.name for row in conn.execute(sa.select(teams))}
             self.users = {row.id: user_of(row) for row in conn.execute(sa.select(users))}
             self._keys = {
                 row.hash: _Key(row.id, row.user_id, row.expires_at, row.revoked_at is not None)
@@ -98,4 +100,5 @@ def user_of(row: Row) -> User:
         is_operator=row.operator,
         is_disabled=row.disabled,
         max_running=row.max_running,
+        default_cluster=row.default_cluster,
     )

@@ -17,6 +17,7 @@ class User:
     is_operator: bool = False
     is_disabled: bool = False
     max_running: int | None = None
+    default_cluster: str | None = None
     # Of the request, for the audit log.
     key: str | None = None
     address: str | None = None

@@ -1,0 +1,71 @@
+"""Routes for clusters."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from gridrun.server import cluster_admin, cluster_views
+from gridrun.server.api.access import Member, Operator, Site, Viewer
+from gridrun.server.api.bodies import as_json, read_json
+from gridrun.server.api.schema import shapes
+from gridrun.spec.clusters import ClusterChange, ClusterView, InstanceTypeView, NewCluster
+
+public = APIRouter(prefix="/api/v1/clusters")
+internal = APIRouter(prefix="/internal/v1", include_in_schema=False)
+
+
+@public.get("", openapi_extra=shapes(list[ClusterView]))
+async def list_clusters(site: Site, user: Viewer) -> Response:
+    """Those that the caller's team may use."""
+    return await as_json(cluster_views.list_clusters, site, user)
+
+
+@public.get("/{name}", openapi_extra=shapes(ClusterView))
+async def get_cluster(site: Site, user: Viewer, name: str) -> Response:
+    return await as_json(lambda: cluster_views.list_clusters(site, user, name)[0])
+
+
+@public.get("/{name}/instance-types", openapi_extra=shapes(list[InstanceTypeView]))
+async def list_instance_types(site: Site, user: Viewer, name: str) -> Response:
+    return await as_json(lambda: cluster_views.find(site, user, name).backend.instance_types())
+
+
+@internal.post("/clusters")
+async def register(request: Request, site: Site, user: Operator) -> Response:
+    return await as_json(cluster_admin.register, site, user, await read_json(request, NewCluster))
+
+
+@internal.patch("/clusters/{name}")
+async def change(request: Request, site: Site, user: Operator, name: str) -> Response:
+    asked = await read_json(request, ClusterChange)
+    return await as_json(cluster_admin.change, site, user, name, asked)
+
+
+@internal.delete("/clusters/{name}")
+async def delete(site: Site, user: Operator, name: str, force: bool = False) -> Response:
+    return await as_json(cluster_admin.delete, site, user, name, force=force)
+
+
+@internal.post("/clusters/{name}/check")
+async def check(site: Site, user: Operator, name: str) -> Response:
+    return await as_json(lambda: cluster_views.find(site, user, name).backend.check())
+
+
+@internal.get("/clusters/{name}/logs")
+async def read_log(
+    site: Site,
+    user: Operator,
+    name: str,
+    after: Annotated[int, Query(ge=0, lt=2**62)] = 0,
+    last: Annotated[int, Query(ge=0, le=10_000)] = 10_000,
+) -> Response:
+    """For operators, since it names every team's work."""
+    return await as_json(cluster_views.lines_of, site, user, name, after, last)
+
+
+@internal.put("/default-cluster")
+async def set_default(request: Request, site: Site, user: Member) -> Response:
+    """An empty name removes the choice."""
+    return await as_json(
+        cluster_views.set_default, site, user, await read_json(request, str) or None
+    )

@@ -1,0 +1,232 @@
+"""What operators do to clusters: register, change and delete them."""
+
+import contextlib
+import ipaddress
+import json
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import sqlalchemy as sa
+
+from gridrun.backends.base import Observation, Phase
+from gridrun.server import node_ends
+from gridrun.server.attempts import cancel_queued
+from gridrun.server.clusters import Cluster
+from gridrun.server.db.tables import cluster_log, clusters, placements, runs, users, workloads
+from gridrun.server.installation import Installation
+from gridrun.server.people import audit
+from gridrun.server.people.user import User
+from gridrun.server.placements import LIVE, LIVE_NODES
+from gridrun.server.vault import cluster_context
+from gridrun.spec.clusters import (
+    PLACE_SETTINGS,
+    SERVER_CA,
+    SERVER_URL,
+    TEAMS,
+    Check,
+    ClusterChange,
+    NewCluster,
+)
+from gridrun.spec.errors import Conflict, InvalidInput, Refused
+from gridrun.spec.names import check_name, new_id
+from gridrun.spec.run import LOCAL
+from gridrun.spec.server_settings import is_web_address
+from gridrun.spec.terminal_text import printable
+from gridrun.spec.units import count
+from gridrun.spec.wire import checked, to_json
+
+_KEPT_LINES = 5000
+_ABANDONED = Observation(Phase.ENDED, "its cluster was deleted while it could not be reached", None)
+
+
+def register(site: Installation, user: User, new: NewCluster) -> list[Check]:
+    """Nothing is stored unless the cluster answers and allows what is needed."""
+    if not site.is_shared:
+        raise Refused(
+            "A cluster's machines cannot reach a personal server, which listens only on this "
+            "machine. Start one that they can reach, with `grid server start --foreground --host "
+            "0.0.0.0 --url URL`, and `grid login` to it."
+        )
+    if new.kind == LOCAL:
+        raise InvalidInput("There is only one cluster of the kind `local`.")
+    _check_name_is_free(site, check_name(new.name, "cluster"))
+    assert site.settings is not None
+    defaults = {SERVER_URL: site.url, "agent_image": site.settings.agent_image}
+    settings = _checked(
+        site, {key: value for key, value in defaults.items() if value} | new.settings
+    )
+    mark = new_id()
+    checks = _try_out(site, Cluster(new.name, new.kind, mark, settings), new.secret)
+    with _changing(site) as conn:
+        _check_name_is_free(site, new.name)
+        sealed = site.vault.seal(new.secret.encode(), cluster_context(new.name))
+        values = {"name": new.name, "kind": new.kind, "mark": mark, "created_at": time.time()}
+        conn.execute(clusters.insert(), {**values, "settings": to_json(settings), "sealed": sealed})
+        audit.record(conn, user, "cluster.add", new.name, team=audit.WHOLE_SERVER, kind=new.kind)
+    site.clusters[new.name].say(f"Registered by {user.name}.")
+    return checks
+
+
+def change(site: Installation, user: User, name: str, asked: ClusterChange) -> list[Check]:
+    cluster, this = _registered(site, name), clusters.c.name == name
+    merged = {**cluster.settings, **asked.settings}
+    settings = _checked(site, {SERVER_URL: site.url} | _without_nones(merged))
+    if (secret := asked.secret) is None:
+        with site.db.read() as conn:
+            sealed = conn.execute(sa.select(clusters.c.sealed).where(this)).scalar_one()
+        secret = site.clusters.secret_of(name, sealed)
+    checks = _try_out(site, Cluster(name, cluster.kind, cluster.mark, settings), secret)
+    changed = sorted(key for key in merged if settings.get(key) != cluster.settings.get(key))
+    with _changing(site) as conn:
+        if site.clusters[name] is not cluster:
+            raise Conflict(f"Somebody else has just changed {name}. Try again.")
+        is_used = conn.execute(LIVE.where(placements.c.cluster == name).limit(1)).first()
+        if (moved := [key for key in changed if key in PLACE_SETTINGS]) and (
+            is_used or not (cluster.trouble or cluster.backend.is_empty())
+        ):
+            raise Conflict(f"{name} has work on it, so its {moved[0]} cannot change. Wait first.")
+        sealed = site.vault.seal(secret.encode(), cluster_context(name))
+        conn.execute(
+            clusters.update().where(this).values(settings=to_json(settings), sealed=sealed)
+        )
+        changed += ["credentials"] * (asked.secret is not None)
+        audit.record(conn, user, "cluster.change", name, team=audit.WHOLE_SERVER, changed=changed)
+    site.clusters[name].say(f"{user.name} changed {', '.join(changed) or 'nothing'}.")
+    return checks
+
+
+def delete(site: Installation, user: User, name: str, *, force: bool) -> None:
+    """It goes once nothing of ours is left on it. By force, its Runs are stopped first."""
+    cluster, finished = _registered(site, name), []
+    with _changing(site) as conn:
+        if (using := conn.scalars(_unfinished_on(name)).all()) and not (force or cluster.deletion):
+            raise Conflict(
+                f"{name} has {count(len(using), 'unfinished Run')}. Wait, or stop them with --force."
+            )
+        if cluster.trouble and not force:
+            raise Conflict(
+                f"{name} cannot be reached, so work may be left on it: {cluster.trouble} "
+                "Mend that, or forget it all the same with --force."
+            )
+        for run in using:
+            conn.execute(runs.update().where(runs.c.id == run).values(stopped=True))
+            has_ended = cancel_queued(conn, run, sa.true())
+            if node_ends.ask_to_stop(conn, workloads.c.run_id == run) or has_ended:
+                finished.append(run)
+        deletion = "forced" if force and cluster.trouble else cluster.deletion or "asked"
+        conn.execute(clusters.update().where(clusters.c.name == name).values(deletion=deletion))
+        audit.record(
+            conn, user, "cluster.delete", name, team=audit.WHOLE_SERVER, force=force or None
+        )
+    for run in finished:
+        site.on_run_finished(run)
+
+
+def tend(site: Installation) -> None:
+    """After each step of the reconciler: write down what was said, and finish deletions."""
+    for cluster in site.clusters.all():
+        if cluster.unwritten:
+            _write_lines(site, cluster)
+        if cluster.deletion:
+            _remove_if_empty(site, cluster)
+
+
+def _remove_if_empty(site: Installation, cluster: Cluster) -> None:
+    with site.db.read() as conn:
+        live = conn.execute(LIVE_NODES.where(placements.c.cluster == cluster.name)).all()
+        is_used = conn.execute(_unfinished_on(cluster.name)).first()
+    if cluster.deletion == "forced" and cluster.trouble:
+        for node in live:
+            node_ends.end_without_report(site, node.id, node.node, _ABANDONED)
+    elif is_used or cluster.trouble or not cluster.backend.is_empty():
+        return
+    with _changing(site) as conn:
+        conn.execute(cluster_log.delete().where(cluster_log.c.cluster == cluster.name))
+        conn.execute(clusters.delete().where(clusters.c.name == cluster.name))
+        was_default = users.c.default_cluster == cluster.name
+        conn.execute(users.update().where(was_default).values(default_cluster=None))
+    site.people.refresh()
+
+
+def _unfinished_on(cluster: str) -> sa.Select[str]:
+    return sa.select(runs.c.id).where(runs.c.cluster == cluster, runs.c.outcome.is_(None))
+
+
+def _write_lines(site: Installation, cluster: Cluster) -> None:
+    lines = [cluster.unwritten.popleft() for _ in range(len(cluster.unwritten))]
+    rows = [
+        {"cluster": cluster.name, "at": at, "text": printable(text[:2000])} for at, text in lines
+    ]
+    its = cluster_log.c.cluster == cluster.name
+    newest_first = sa.select(cluster_log.c.id).where(its).order_by(cluster_log.c.id.desc())
+    with site.db.write() as conn:
+        conn.execute(cluster_log.insert(), rows)
+        if (last := conn.scalar(newest_first.offset(_KEPT_LINES).limit(1))) is not None:
+            conn.execute(cluster_log.delete().where(its, cluster_log.c.id <= last))
+
+
+@contextlib.contextmanager
+def _changing(site: Installation) -> Iterator[sa.Connection]:
+    with site.clusters.steady:
+        with site.db.write(durable=True) as conn:
+            yield conn
+        site.clusters.refresh()
+    site.reconcile_soon.set()
+
+
+def _try_out(site: Installation, cluster: Cluster, secret: str) -> list[Check]:
+    site.clusters.open(cluster, secret)
+    with contextlib.closing(cluster):
+        checks = cluster.backend.check()
+    if failed := [check["detail"] for check in checks if check["status"] == "failed"]:
+        raise Refused(
+            "\n".join([f"{cluster.name} cannot be used so. Nothing was changed.", *failed])
+        )
+    return checks
+
+
+def _checked(site: Installation, settings: Mapping[str, Any]) -> dict[str, Any]:
+    url = checked(settings.get(SERVER_URL), str).rstrip("/")
+    checked(settings.get(SERVER_CA, ""), str)
+    if not is_web_address(url):
+        raise InvalidInput("--server_url is no web address. Write it like https://HOST[:PORT].")
+    if _is_loopback(urlsplit(url).hostname or ""):
+        raise Refused(
+            f"The cluster's machines cannot reach the server at {url}. Give --server_url with an "
+            "address that they can, and have the server listen there with --host."
+        )
+    for team in checked(settings.get(TEAMS, []), list[str]):
+        if team not in site.people.team_names.values():
+            raise InvalidInput(
+                f"There is no team {team[:80]!r}. `grid admin team list` lists them."
+            )
+    result: dict[str, Any] = json.loads(to_json({**_without_nones(settings), SERVER_URL: url}))
+    return result
+
+
+def _without_nones(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
+def _check_name_is_free(site: Installation, name: str) -> None:
+    if any(cluster.name == name for cluster in site.clusters.all()):
+        raise Conflict(f"A cluster named {name} exists. `grid edit cluster {name}` changes it.")
+
+
+def _registered(site: Installation, name: str) -> Cluster:
+    if name == LOCAL:
+        raise Refused(
+            "The cluster `local` is this server's machine, and has no settings. On a shared "
+            "server, `grid admin set local off` turns it off."
+        )
+    return site.clusters[name]

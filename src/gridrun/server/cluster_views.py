@@ -1,0 +1,102 @@
+"""The clusters as one user sees them, and which is theirs by default."""
+
+import contextlib
+from collections import Counter
+
+import sqlalchemy as sa
+
+from gridrun.server.clusters import Cluster, no_cluster
+from gridrun.server.db.tables import cluster_log, users, workloads
+from gridrun.server.installation import Installation
+from gridrun.server.people import audit
+from gridrun.server.people.user import User
+from gridrun.server.placements import LIVE
+from gridrun.server.times import timestamp
+from gridrun.spec.clusters import ClusterLine, ClusterView
+from gridrun.spec.errors import GridError, Refused
+from gridrun.spec.run import LOCAL
+
+
+def find(site: Installation, user: User, name: str) -> Cluster:
+    """To a team that may not use a cluster, it does not exist."""
+    cluster = site.clusters[name]
+    if not (user.is_operator or _is_theirs(site, user, cluster)):
+        raise no_cluster(name)
+    return cluster
+
+
+def default_for(site: Installation, user: User) -> str:
+    """The user's choice, else `local` where it is on, else the only one that there is."""
+    usable = [
+        cluster.name
+        for cluster in site.clusters.all()
+        if _is_theirs(site, user, cluster)
+        and site.policy.allows_cluster(cluster.name)
+        and not cluster.deletion
+    ]
+    if user.default_cluster is not None:
+        return user.default_cluster
+    if len(usable) > 1 and LOCAL not in usable:
+        raise Refused(
+            f"Say where to run: give --cluster with {' or '.join(usable)}, or choose once with "
+            "`grid user set-default-cluster NAME`."
+        )
+    return usable[0] if usable else LOCAL
+
+
+def set_default(site: Installation, user: User, name: str | None) -> None:
+    if name is not None:
+        find(site, user, name)
+    with site.people.changing() as conn:
+        conn.execute(users.update().where(users.c.id == user.id).values(default_cluster=name))
+        audit.record(conn, user, "user.change", user.name, default_cluster=name or "")
+
+
+def list_clusters(site: Installation, user: User, name: str | None = None) -> list[ClusterView]:
+    if name is not None:
+        found = [find(site, user, name)]
+    else:
+        found = [c for c in site.clusters.all() if user.is_operator or _is_theirs(site, user, c)]
+    with site.db.read() as conn:
+        placed = conn.execute(LIVE.where(workloads.c.team_id == user.team))
+        running = Counter(row.cluster for row in placed)
+    default = None
+    with contextlib.suppress(Refused):
+        default = default_for(site, user)
+    return [_view(site, user, one, running[one.name], one.name == default) for one in found]
+
+
+def lines_of(site: Installation, user: User, name: str, after: int, last: int) -> list[ClusterLine]:
+    log = cluster_log.c
+    query = sa.select(cluster_log).where(log.cluster == find(site, user, name).name, log.id > after)
+    with site.db.read() as conn:
+        rows = conn.execute(query.order_by(log.id.desc()).limit(last)).all()
+    return [{"id": row.id, "at": timestamp(row.at), "text": row.text} for row in reversed(rows)]
+
+
+def _is_theirs(site: Installation, user: User, cluster: Cluster) -> bool:
+    return cluster.is_open_to(site.people.team_names[user.team])
+
+
+def _view(
+    site: Installation, user: User, cluster: Cluster, running: int, is_default: bool
+) -> ClusterView:
+    view: ClusterView = {
+        "name": cluster.name,
+        "kind": cluster.kind,
+        "state": "ready",
+        "reason": cluster.trouble,
+        "capacity": None,
+        "running": running,
+        "default": is_default,
+        "settings": dict(cluster.settings) if user.is_operator and cluster.mark else None,
+    }
+    with contextlib.suppress(GridError):
+        view["capacity"] = cluster.backend.describe()
+    if cluster.deletion:
+        view["state"] = "deleting"
+    elif cluster.trouble:
+        view["state"] = "broken" if cluster.opened is None else "unreachable"
+    elif not site.policy.allows_cluster(cluster.name):
+        view["state"], view["reason"] = "off", "`grid admin set local on` turns it on."
+    return view

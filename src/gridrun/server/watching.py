@@ -1,0 +1,146 @@
+"""Settles each difference between what one backend sees and what the database says is live."""
+
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gridrun.backends.base import Observation, Phase
+from gridrun.server import groups, node_ends
+from gridrun.server.clusters import Cluster
+from gridrun.server.db.database import Row
+from gridrun.server.db.tables import workloads
+from gridrun.server.installation import Installation
+from gridrun.server.placements import STARTING
+from gridrun.spec.states import State
+from gridrun.spec.terminal_text import printable
+from gridrun.spec.units import format_duration
+
+# An agent that was asked to stop and then says nothing for this long past the grace is killed.
+_SILENCE_SECONDS = 30
+# An agent that runs and has not been heard for this long cannot reach the server.
+_FIRST_WORD_SECONDS = 120
+_GONE = Observation(Phase.ENDED, "its agent was gone when the server looked for it")
+
+Nodes = Mapping[int, Observation]
+
+
+@dataclass
+class Seen:
+    """Each Placement that goes on is here by its first node."""
+
+    placed: list[Row] = field(default_factory=list)
+    waiting: list[Row] = field(default_factory=list)  # of those, the ones that lack a machine
+    is_gathering: bool = False  # a group has some of its machines, and lacks others
+
+
+class Watcher:
+    def __init__(self, site: Installation) -> None:
+        self._site = site
+        # On the monotonic clock, by Placement and by node.
+        self._half_placed: dict[str, float] = {}
+        self._running: dict[tuple[str, int], float] = {}
+
+    def keep_only(self, live: Mapping[str, object]) -> None:
+        site = self._site
+        for by_placement in (site.last_heard, site.running_since, self._half_placed):
+            for placement in by_placement.keys() - live.keys():
+                del by_placement[placement]
+        for by_node in (site.node_heard, site.holds, self._running):
+            for key in [key for key in list(by_node) if key[0] not in live]:
+                del by_node[key]
+
+    def watch(self, cluster: Cluster, live: Sequence[Sequence[Row]]) -> Seen:
+        """`live` has the nodes of each Placement, oldest first. Raises Unavailable."""
+        observed, seen, now = cluster.backend.observe(), Seen(), time.monotonic()
+        half_placed: list[tuple[Row, Nodes]] = []
+        for rows in live:
+            first, known = rows[0], observed.get(rows[0].id, {})
+            nodes = {row.node: known.get(row.node, _GONE) for row in rows}
+            gone = [row for row in rows if not self._goes_on(cluster, row, nodes[row.node])]
+            if gone and (first.size == 1 or first.state == State.PENDING):
+                continue
+            seen.placed.append(first)
+            if first.state != State.PENDING:
+                continue
+            self._explain(first, nodes)
+            if any(node.phase == Phase.WAITING for node in nodes.values()):
+                seen.waiting.append(first)
+            if groups.is_half_placed(nodes):
+                self._half_placed.setdefault(first.id, now)
+                half_placed.append((first, nodes))
+            else:
+                self._half_placed.pop(first.id, None)
+        for placement in observed.keys() - {row.id for row in seen.placed}:
+            cluster.backend.release(placement)
+        if half_placed:
+            seen.is_gathering = True
+            is_busy = any(row.state != State.PENDING for row in seen.placed)
+            self._break_up(cluster, half_placed, is_busy=is_busy)
+        return seen
+
+    def _goes_on(self, cluster: Cluster, row: Row, seen: Observation) -> bool:
+        if row.ending is not None:
+            return True
+        if row.state == State.PENDING and self._cannot_reach_us(row, seen):
+            reason = (
+                f"its agent did not reach the server at {cluster.server_url} within "
+                f"{format_duration(_FIRST_WORD_SECONDS)}; check the cluster's server_url"
+            )
+            seen = Observation(Phase.ENDED, reason, None)
+        if seen.phase == Phase.ENDED:
+            node_ends.end_without_report(self._site, row.id, row.node, seen)
+            return False
+        if seen.phase == Phase.RUNNING and seen.reason and row.notice is None:
+            node_ends.note_notice(self._site, row, seen)
+        is_reclaimed = row.reclaim is not None and row.reclaim_node == row.node
+        is_asked = is_reclaimed or row.stop_asked_at is not None or row.abort_at is not None
+        if (is_reclaimed and row.reclaim == "sudden") or (is_asked and self._is_silent(row)):
+            cluster.backend.kill(row.id, row.node)
+        return True
+
+    def _cannot_reach_us(self, row: Row, seen: Observation) -> bool:
+        key, now = (row.id, row.node), time.monotonic()
+        if seen.phase != Phase.RUNNING or row.agent is not None or key in self._site.node_heard:
+            return False
+        return now - self._running.setdefault(key, now) > _FIRST_WORD_SECONDS
+
+    def _is_silent(self, row: Row) -> bool:
+        now = time.monotonic()
+        patience = self._site.spec_of(row.run_id).grace + _SILENCE_SECONDS
+        return now - self._site.node_heard.setdefault((row.id, row.node), now) > patience
+
+    def _explain(self, first: Row, nodes: Nodes) -> None:
+        """What a node says of itself is worth more than what its backend can see."""
+        told = {
+            number: dataclasses.replace(node, phase=Phase.STARTING, reason=held)
+            if node.phase != Phase.WAITING and (held := self._site.holds.get((first.id, number)))
+            else node
+            for number, node in nodes.items()
+        }
+        if (reason := printable((groups.why_pending(told) or STARTING)[:2000])) != first.reason:
+            pending = (workloads.c.id == first.workload_id, workloads.c.state == first.state)
+            with self._site.db.write() as conn:
+                conn.execute(workloads.update().where(*pending).values(reason=reason))
+
+    def _break_up(
+        self, cluster: Cluster, half_placed: Sequence[tuple[Row, Nodes]], *, is_busy: bool
+    ) -> None:
+        """Groups that hold machines and cannot start let go of them."""
+        now, patience = time.monotonic(), cluster.backend.gather_seconds
+        waited = {row.id: now - self._half_placed[row.id] for row, _ in half_placed}
+        giving_way = groups.must_give_way(list(waited.items()))
+        for row, nodes in half_placed:
+            if row.id in giving_way:
+                reason = "gave up its machines, so that another group can get all of its own"
+                node_ends.end_unstarted(self._site, row.id, reason, is_excused=True)
+            elif waited[row.id] > patience:
+                missing = [n for n, node in sorted(nodes.items()) if node.phase == Phase.WAITING]
+                why = nodes[missing[0]].reason
+                reason = f"{groups.named(missing)} got no machine within "
+                reason += format_duration(patience) + (f": {why}" if why else "")
+                # Our other work will end, and may leave it room.
+                node_ends.end_unstarted(self._site, row.id, reason, is_excused=is_busy)
+            else:
+                continue
+            cluster.say(f"A group of {row.size} nodes was taken back: {reason}.")
