@@ -86,7 +86,7 @@ def change(site: Installation, user: User, name: str, asked: ClusterChange) -> l
         if (moved := [key for key in changed if key in PLACE_SETTINGS]) and (
             is_used or not (cluster.trouble or cluster.backend.is_empty())
         ):
-            raise Conflict(f"{name} has work on it, so its {moved[0]} cannot change. Wait first.")
+            raise Conflict(f"{name} has work on it, so its {moved[0]} cannot change yet.")
         sealed = site.vault.seal(secret.encode(), cluster_context(name))
         conn.execute(
             clusters.update().where(this).values(settings=to_json(settings), sealed=sealed)
