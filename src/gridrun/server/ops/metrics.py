@@ -107,7 +107,7 @@ class Metrics:
         with self._site.db.read() as conn:
             sums = {cluster: counts for cluster, *counts in conn.execute(_EXPERIMENTS)}
             live = dict(conn.execute(_PLACEMENTS).all())
-        clusters = sorted({*self._[one.name for one in site.clusters.all()], *sums, *live})
+        clusters = sorted({*(one.name for one in self._site.clusters.all()), *sums, *live})
         experiments = {
             (cluster, state.value): float(sums[cluster][index]) if cluster in sums else 0
             for cluster in clusters
