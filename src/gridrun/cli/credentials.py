@@ -64,6 +64,7 @@ def list_credentials(out: Output) -> None:
 @pass_output
 def add(
     out: Output,
+    /,
     name: str,
     kind: Kind,
     from_file: Path | None,

@@ -24,7 +24,7 @@ from gridrun.spec.units import MIB, format_size
 _LARGEST_TOTAL = MIB // 2  # a process's arguments and variables share 1 or 2 MiB
 _GOOGLE_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 # By kind and field. Libraries differ in the names that they read.
-_VARIABLES = {
+_VARIABLES: dict[str, dict[str, tuple[str, ...]]] = {
     "aws": {
         "access_key_id": ("AWS_ACCESS_KEY_ID",),
         "secret_access_key": ("AWS_SECRET_ACCESS_KEY",),
@@ -118,7 +118,8 @@ def _combined(
 
 
 def _git_variables(credentials: Sequence[Mapping[str, str]]) -> dict[str, str]:
-    variables, settings = {}, []
+    variables: dict[str, str] = {}
+    settings = []
     for number, values in enumerate(sorted(credentials, key=lambda one: len(one["url"]))):
         user, token = f"GIT_CREDENTIAL_USER_{number}", f"GIT_CREDENTIAL_TOKEN_{number}"
         variables |= {user: values["username"], token: values["token"]}

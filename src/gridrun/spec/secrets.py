@@ -22,7 +22,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "azure": ("connection_string", "account", "account_key", "sas_token", "endpoint"),
     "git": ("url", "username", "token"),
 }
-_ENOUGH = {
+_ENOUGH: dict[str, list[tuple[str, ...]]] = {
     "aws": [("access_key_id", "secret_access_key")],
     "gcp": [("key",), ("access_token",)],
     "azure": [("connection_string",), ("account", "account_key"), ("account", "sas_token")],

@@ -38,7 +38,7 @@ def relay_for(url: str, folder: Path) -> Relay | None:
             return None
         server = card.url
     base = f"{server.rstrip('/')}/internal/v1/git/"
-    starts = {}
+    starts: dict[str, str] = {}
     for one in known:
         prefix, *others = spellings(one["details"]["url"])
         starts |= {start: start for start in (f"{prefix}/", *others)}
