@@ -82,7 +82,7 @@ def check_references(copy: sa.Connection) -> None:
 
 def drop_parts_of_absent_runs(copy: sa.Connection) -> None:
     for table, column in OF_A_RUN.items():
-        copy.execute(table.delete().where(~sa.exists().where(parent_of(column) == column)))
+        copy.execute(table.delete().where(~sa.exists().where(column == parent_of(column))))
 
 
 def drop_unused_objects(copy: sa.Connection) -> None:
