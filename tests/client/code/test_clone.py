@@ -13,6 +13,13 @@ from gridrun.client.code.clone import split_ref, without_credentials
 from gridrun.spec.errors import InvalidInput, Refused
 
 
+@pytest.fixture(autouse=True)
+def _no_server(tmp_path, monkeypatch):
+    """Or a clone would ask the developer's own server for stored credentials."""
+    monkeypatch.setenv("GRID_HOME", str(tmp_path / "no-home"))
+    monkeypatch.delenv("GRID_URL", raising=False)
+
+
 @pytest.fixture
 def origin(make_project):
     origin = make_project("team@work/origin")
