@@ -222,7 +222,7 @@ class Manifest:
             while rows := cursor.fetchmany(size):
                 size = min(4 * size, 512)
                 yield from rows
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise Damaged(f"A snapshot's manifest is damaged: {error}.") from error
 
 
