@@ -30,18 +30,21 @@ class Places(NamedTuple):
     mounts: list[str]
     datastores: list[str]
     scratch: str | None
+    workdir: str | None = None  # needs an empty, writable volume of its own
 
 
 def places_of(spec: RunSpec) -> Places:
     """An absolute path stays as it is. A relative one lies in a working folder that does not exist
-    yet, so it is mounted apart, and the agent links to it.
+    yet, so it is mounted apart, and the agent links to it. So is one in the Run's --workdir.
     """
 
     def place(path: str, name: str) -> str:
-        return path if posixpath.isabs(path) else f"{_LINKED}/{name}"
+        in_code = spec.workdir and posixpath.normpath(path).startswith(f"{spec.workdir}/")
+        return path if posixpath.isabs(path) and not in_code else f"{_LINKED}/{name}"
 
     return Places(
         mounts=[place(one.path, f"mount-{n}") for n, one in enumerate(spec.mounts)],
         datastores=[place(one.path, f"data-{n}") for n, one in enumerate(spec.datastores)],
         scratch=spec.scratch_path and place(spec.scratch_path, "scratch"),
+        workdir=spec.workdir,
     )
