@@ -6,6 +6,7 @@ import importlib
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridrun.client.sdk.artifacts import Artifact, download_artifacts, list_artifacts
+    from gridrun.client.sdk.clusters import get_instance_types, list_clusters
     from gridrun.client.sdk.datastores import Datastore, list_datastores
     from gridrun.client.sdk.runs import Experiment, Run, list_runs
     from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
@@ -24,7 +25,9 @@ __all__ = [
     "ScratchSpace",
     "__version__",
     "download_artifacts",
+    "get_instance_types",
     "list_artifacts",
+    "list_clusters",
     "list_datastores",
     "list_runs",
     "login",
@@ -32,6 +35,7 @@ __all__ = [
 
 _MODULES = {
     "client.sdk.artifacts": ("Artifact", "download_artifacts", "list_artifacts"),
+    "client.sdk.clusters": ("get_instance_types", "list_clusters"),
     "client.sdk.datastores": ("Datastore", "list_datastores"),
     "client.sdk.runs": ("Experiment", "Run", "list_runs"),
     "client.sdk.settings": ("Actions", "Resources", "ScratchSpace"),

@@ -13,7 +13,7 @@ from gridrun.client.datastores.creating import Watcher, create_version
 from gridrun.client.datastores.requests import CreateRequest, UploadFolder, make_request
 from gridrun.snapshots.cache import Cache
 from gridrun.spec.datastores import THROUGHPUTS, parse_reference
-from gridrun.spec.errors import GridError, NotFound
+from gridrun.spec.errors import GridError
 from gridrun.spec.home import Home
 from gridrun.spec.units import count, format_duration, format_size
 from gridrun.spec.views import DatastoreView
@@ -149,8 +149,8 @@ COMMANDS = (create, resume, delete, unsync, clearcache, gc)
 
 
 def check_cluster(client: Client, cluster: str | None) -> None:
-    if cluster is not None and cluster not in (known := client.clusters()):
-        raise NotFound(f"There is no cluster {cluster!r}. Use {' or '.join(known)}.")
+    if cluster is not None:
+        client.clusters.get(cluster)
 
 
 def _create(out: Output, client: Client, request: CreateRequest) -> DatastoreView:

@@ -81,7 +81,12 @@ def _home() -> Finding:
 
 def _server() -> Finding:
     with Client.from_environment() as client:
-        return "ok", "; ".join(f"{name} has {what}" for name, what in client.clusters().items())
+        return "ok", "; ".join(
+            f"{one['name']} has {one['capacity']}"
+            if one["state"] == "ready"
+            else f"{one['name']} is {one['state']}"
+            for one in client.clusters.all()
+        )
 
 
 def _mounts() -> Finding:

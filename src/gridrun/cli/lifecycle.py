@@ -2,6 +2,7 @@
 
 import click
 
+from gridrun.cli.cluster_changes import delete_cluster
 from gridrun.cli.completing import any_names, run_names
 from gridrun.cli.output import Output, pass_output
 from gridrun.client.api import Client, Noun
@@ -47,9 +48,9 @@ def stop_experiment(out: Output, names: tuple[str, ...]) -> None:
     _stop(out, "experiment", names)
 
 
-@click.group(cls=_ByNoun)
+@click.group(cls=_ByNoun, commands=[delete_cluster])
 def delete() -> None:
-    """Delete finished work, with its logs and artifacts."""
+    """Delete finished work, with its logs and artifacts; or forget a cluster."""
 
 
 @delete.command("run")

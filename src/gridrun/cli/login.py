@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from gridrun.cli.output import Output, pass_output
-from gridrun.client import remote
+from gridrun.client import cluster_context, remote
 from gridrun.client.api import Client
 from gridrun.client.signing_in import sign_in, target
 from gridrun.spec.errors import InvalidInput
@@ -61,7 +61,12 @@ def logout(out: Output) -> None:
         out.warn("GRID_URL is set, so commands still go to that server.")
 
 
-@click.group(invoke_without_command=True)
+class _Dashed(click.Group):
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return super().get_command(ctx, name.replace("_", "-"))
+
+
+@click.group(cls=_Dashed, invoke_without_command=True)
 @click.pass_context
 def user(ctx: click.Context) -> None:
     """Say who you are, and on which server."""
@@ -72,6 +77,40 @@ def user(ctx: click.Context) -> None:
     out.result({**me, "url": url}, f"You are {_who(me)}, on {url or 'your personal server'}.")
     if me["max_running"] is not None:
         out.line(f"You may run {count(me['max_running'], 'Experiment')} at once.")
+
+
+_unset = click.option("--unset", is_flag=True, help="Remove the choice.")
+
+
+@user.command("set-cluster-context")
+@click.argument("name", required=False)
+@_unset
+@pass_output
+def set_cluster_context(out: Output, name: str | None, unset: bool) -> None:
+    """Choose where this machine's commands run. It wins over your default cluster."""
+    if _is_named(name, unset):
+        Client.from_environment().clusters.get(str(name))
+    cluster_context.choose(name)
+    out.result({"cluster": name}, f"Runs from here go to {name or 'your default cluster'}.")
+
+
+@user.command("set-default-cluster")
+@click.argument("name", required=False)
+@_unset
+@pass_output
+def set_default_cluster(out: Output, name: str | None, unset: bool) -> None:
+    """Choose where your Runs go, from any machine."""
+    _is_named(name, unset)
+    Client.from_environment().clusters.set_default(name)
+    out.result({"cluster": name}, f"Your default cluster is {name or 'left to the server'}.")
+    if name and (context := cluster_context.current()) not in (None, name):
+        out.warn(f"On this machine the cluster context, {context}, wins over it.")
+
+
+def _is_named(name: str | None, unset: bool) -> bool:
+    if bool(name) == unset:
+        raise InvalidInput("Give either a cluster's name or --unset.")
+    return not unset
 
 
 @click.command()

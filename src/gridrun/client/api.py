@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, Self, cast
 
 from gridrun.client import personal, remote
+from gridrun.client.clusters import Clusters
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
 from gridrun.client.people import People
@@ -33,6 +34,7 @@ class Client:
         self.http = http
         self.depot = HttpDepot(http)
         self.people = People(http)
+        self.clusters = Clusters(http)
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -55,9 +57,6 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.http.close()
-
-    def clusters(self) -> dict[str, str]:
-        return dict(self.http.json("GET", "/internal/v1/server")["clusters"])
 
     def check(self, submission: Submission) -> Admitted:
         """Raises what `submit` would, before the code is uploaded."""

@@ -3,7 +3,7 @@
 from typing import cast
 
 from gridrun.client.http import Http, route
-from gridrun.spec.secrets import CredentialView, NewCredential, NewSecret, Noun, SecretView, Wanted
+from gridrun.spec.secrets import CredentialView, NewCredential, NewSecret, Noun, SecretView
 
 
 class Secrets:
@@ -27,8 +27,3 @@ class Secrets:
     def delete(self, noun: Noun, name: str, *, team: bool) -> SecretView:
         path = route(f"/api/v1/{noun}s/{{}}", name, team=team)
         return cast(SecretView, self._http.json("DELETE", path))
-
-    def check(self, wanted: Wanted) -> None:
-        """Raises what a submission would for these."""
-        if wanted.secrets or wanted.credentials:
-            self._http.json("POST", "/internal/v1/secrets/check", wanted)

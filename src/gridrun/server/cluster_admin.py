@@ -57,12 +57,12 @@ def register(site: Installation, user: User, new: NewCluster) -> list[Check]:
     settings = _checked(
         site, {key: value for key, value in defaults.items() if value} | new.settings
     )
-    mark = new_id()
-    checks = _try_out(site, Cluster(new.name, new.kind, mark, settings), new.secret)
+    cluster = Cluster(new.name, new.kind, new_id(), settings)
+    checks = _try_out(site, cluster, new.secret)
     with _changing(site) as conn:
         _check_name_is_free(site, new.name)
         sealed = site.vault.seal(new.secret.encode(), cluster_context(new.name))
-        values = {"name": new.name, "kind": new.kind, "mark": mark, "created_at": time.time()}
+        values = {"name": new.name, "kind": new.kind, "id": cluster.id, "created_at": time.time()}
         conn.execute(clusters.insert(), {**values, "settings": to_json(settings), "sealed": sealed})
         audit.record(conn, user, "cluster.add", new.name, team=audit.WHOLE_SERVER, kind=new.kind)
     site.clusters[new.name].say(f"Registered by {user.name}.")
@@ -77,7 +77,7 @@ def change(site: Installation, user: User, name: str, asked: ClusterChange) -> l
         with site.db.read() as conn:
             sealed = conn.execute(sa.select(clusters.c.sealed).where(this)).scalar_one()
         secret = site.clusters.secret_of(name, sealed)
-    checks = _try_out(site, Cluster(name, cluster.kind, cluster.mark, settings), secret)
+    checks = _try_out(site, Cluster(name, cluster.kind, cluster.id, settings), secret)
     changed = sorted(key for key in merged if settings.get(key) != cluster.settings.get(key))
     with _changing(site) as conn:
         if site.clusters[name] is not cluster:
@@ -86,7 +86,7 @@ def change(site: Installation, user: User, name: str, asked: ClusterChange) -> l
         if (moved := [key for key in changed if key in PLACE_SETTINGS]) and (
             is_used or not (cluster.trouble or cluster.backend.is_empty())
         ):
-            raise Conflict(f"{name} has work on it, so its {moved[0]} cannot change yet.")
+            raise Conflict(f"{name} is in use, so its {moved[0]} cannot change yet.")
         sealed = site.vault.seal(secret.encode(), cluster_context(name))
         conn.execute(
             clusters.update().where(this).values(settings=to_json(settings), sealed=sealed)
@@ -103,7 +103,7 @@ def delete(site: Installation, user: User, name: str, *, force: bool) -> None:
     with _changing(site) as conn:
         if (using := conn.scalars(_unfinished_on(name)).all()) and not (force or cluster.deletion):
             raise Conflict(
-                f"{name} has {count(len(using), 'unfinished Run')}. Wait, or stop them with --force."
+                f"{name} has {count(len(using), 'unfinished Run')}. Wait, or give --force."
             )
         if cluster.trouble and not force:
             raise Conflict(

@@ -89,7 +89,7 @@ def _view(
         "capacity": None,
         "running": running,
         "default": is_default,
-        "settings": dict(cluster.settings) if user.is_operator and cluster.mark else None,
+        "settings": dict(cluster.settings) if user.is_operator and cluster.id else None,
     }
     with contextlib.suppress(GridError):
         view["capacity"] = cluster.backend.describe()

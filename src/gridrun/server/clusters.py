@@ -1,5 +1,6 @@
 """The clusters that a server places work on, each with its open backend."""
 
+import hashlib
 import json
 import logging
 import threading
@@ -25,8 +26,8 @@ _MOST_UNWRITTEN = 1000
 
 
 class Cluster:
-    def __init__(self, name: str, kind: str, mark: str, settings: Mapping[str, Any]) -> None:
-        self.name, self.kind, self.mark, self.settings = name, kind, mark, settings
+    def __init__(self, name: str, kind: str, id: str, settings: Mapping[str, Any]) -> None:
+        self.name, self.kind, self.id, self.settings = name, kind, id, settings
         self.server_url: str = settings[SERVER_URL]
         self.server_ca: str | None = settings.get(SERVER_CA) or None
         self.opened: Backend | None = None
@@ -55,6 +56,7 @@ class Cluster:
 class Clusters:
     def __init__(
         self,
+        installation: str,
         db: Database,
         vault: Vault,
         home: Home,
@@ -63,7 +65,7 @@ class Clusters:
     ) -> None:
         # Held through each step of the reconciler, and to change which clusters there are.
         self.steady = threading.RLock()
-        self._db, self._vault = db, vault
+        self._installation, self._db, self._vault = installation, db, vault
         self._shared = BackendContext(home=home, on_change=on_change, variables=variables)
         local = Cluster(LOCAL, LOCAL, "", {SERVER_URL: f"unix:{home.server_socket}"})
         local.opened = load_backend(LOCAL, self._shared)
@@ -86,7 +88,8 @@ class Clusters:
             on_change=self._shared.on_change,
             variables=self._shared.variables,
             name=cluster.name,
-            mark=cluster.mark,
+            # A server that was restored from another's backup must not take its work for strays.
+            mark=hashlib.sha256(f"{self._installation}/{cluster.id}".encode()).hexdigest()[:24],
             settings=cluster.settings,
             secret=secret,
             say=cluster.say,
@@ -101,9 +104,9 @@ class Clusters:
             earlier, now = dict(self._by_name), {LOCAL: self._by_name[LOCAL]}
             for row in rows:
                 settings, cluster = json.loads(row.settings), earlier.get(row.name)
-                is_same = cluster and (cluster.mark, cluster.settings) == (row.mark, settings)
+                is_same = cluster and (cluster.id, cluster.settings) == (row.id, settings)
                 if cluster is None or not is_same or self._sealed.get(row.name) != row.sealed:
-                    cluster = Cluster(row.name, row.kind, row.mark, settings)
+                    cluster = Cluster(row.name, row.kind, row.id, settings)
                     try:
                         self.open(cluster, self.secret_of(row.name, row.sealed))
                     except GridError as error:

@@ -79,7 +79,7 @@ class Installation:
             self.people = Directory(self.db)
             self.refresh_policy()
             self.clusters = Clusters(
-                self.db, self.vault, home, self.reconcile_soon.set, self.child_variables
+                self.id, self.db, self.vault, home, self.reconcile_soon.set, self.child_variables
             )
             opened.pop_all()
 

@@ -97,10 +97,10 @@ class Experiment:
             client.retry(self.name)
         self._known = None
 
-    def preempt(self, *, notice: bool = True) -> None:
+    def preempt(self, *, notice: bool = True, node: int = 0) -> None:
         """Rehearse a spot reclaim. Returns once the present Attempt has ended."""
         with Client.from_environment() as client:
-            self._known, _ = client.preempt(self.name, notice=notice)
+            self._known, _ = client.preempt(self.name, notice=notice, node=node)
 
     def delete(self) -> None:
         with Client.from_environment() as client:
@@ -144,6 +144,10 @@ class Run:
         repo: str | None = None,
         dependency_file: str | os.PathLike[str] | None = None,
         framework: str | None = None,
+        image: str | None = None,
+        dockerfile: str | os.PathLike[str] | None = None,
+        workdir: str | None = None,
+        launcher: str | None = None,
         env: Mapping[str, str | None] | None = None,
         secrets: str | Sequence[str] = (),
         credentials: str | Sequence[str] = (),
@@ -186,6 +190,13 @@ class Run:
             repo=repo,
             dependency_file=None if dependency_file is None else os.fspath(dependency_file),
             framework=framework,
+            image=image,
+            dockerfile=None if dockerfile is None else os.fspath(dockerfile),
+            workdir=workdir,
+            launcher=launcher,
+            nodes=resources.nodes,
+            exclusive=resources.exclusive,
+            procs_per_node=resources.procs_per_node,
             env=dict(env or {}),
             secret=_several(secrets),
             credential=_several(credentials),

@@ -16,6 +16,9 @@ class Resources:
     memory_gb: float | None = None  # a limit, as `--memory 16G` sets
     _: KW_ONLY
     memory: str | None = None  # the same, with its unit
+    nodes: int | None = None
+    exclusive: bool | None = None
+    procs_per_node: int | None = None
 
 
 @dataclass(frozen=True)

@@ -53,10 +53,15 @@ class Plan:
 
 @contextlib.contextmanager
 def plan_run(
-    script: str, script_args: Sequence[str], options: RunOptions, voice: Voice
+    script: str,
+    script_args: Sequence[str],
+    options: RunOptions,
+    voice: Voice,
+    *,
+    cwd: Path | None = None,
 ) -> Iterator[Plan]:
     """Check all that can be checked without a server, and say what will happen."""
-    cwd, home = paths.current_folder(), Home.from_environment().root
+    cwd, home = cwd or paths.current_folder(), Home.from_environment().root
     if options.name is not None:
         check_name(options.name, "Run")
     secrets = tuple({check_stored_name("secret", name): None for name in options.secret})

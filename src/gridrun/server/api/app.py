@@ -1,8 +1,6 @@
 """Puts the routes together."""
 
-import os
-
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -22,16 +20,12 @@ from gridrun.server.api import (
     sign_on,
     snapshots,
 )
-from gridrun.server.api.access import Site, Viewer
-from gridrun.server.api.bodies import as_json, error_response
+from gridrun.server.api.bodies import error_response
 from gridrun.server.api.guard import Guard
 from gridrun.server.api.schema import describe_api
-from gridrun.server.cluster_views import list_clusters
 from gridrun.server.installation import Installation
 from gridrun.spec.errors import GridError, Incompatible, InvalidInput
 from gridrun.spec.version import VERSION, VERSION_HEADER, is_newer
-
-_about = APIRouter(include_in_schema=False)
 
 # They are tried in this order, so the busiest come first.
 ROUTERS = (
@@ -41,7 +35,6 @@ ROUTERS = (
     runs.public,
     datastores.internal,
     datastores.public,
-    _about,
     people.public,
     clusters.public,
     clusters.internal,
@@ -51,14 +44,6 @@ ROUTERS = (
     *sign_on.ROUTERS,
     *health.ROUTERS,
 )
-
-
-@_about.get("/internal/v1/server")
-async def describe(site: Site, user: Viewer) -> Response:
-    def capacities() -> dict[str, str]:
-        return {one["name"]: one["capacity"] or one["state"] for one in list_clusters(site, user)}
-
-    return await as_json(lambda: {"pid": os.getpid(), "clusters": capacities()})
 
 
 def create_app(site: Installation, activity: Activity) -> ASGIApp:

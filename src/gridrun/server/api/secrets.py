@@ -9,9 +9,8 @@ from gridrun.server import secrets
 from gridrun.server.api.access import Member, Site, Viewer
 from gridrun.server.api.bodies import as_json, read_body, read_json
 from gridrun.server.api.schema import shapes
-from gridrun.server.handover import gather
 from gridrun.spec.errors import GridError
-from gridrun.spec.secrets import CredentialView, NewCredential, NewSecret, SecretView, Wanted
+from gridrun.spec.secrets import CredentialView, NewCredential, NewSecret, SecretView
 from gridrun.spec.units import MIB
 
 public = APIRouter(prefix="/api/v1")
@@ -57,18 +56,6 @@ async def set_credential(
 @public.delete("/credentials/{name}", openapi_extra=shapes(CredentialView))
 async def delete_credential(site: Site, user: Member, name: str, team: bool = False) -> Response:
     return await as_json(secrets.delete, site, user, "credential", name, team)
-
-
-@internal.post("/secrets/check")
-async def check_wanted(request: Request, site: Site, user: Member) -> Response:
-    """Refuses what a submission would, before the code is uploaded."""
-    wanted = await read_json(request, Wanted)
-
-    def check() -> None:
-        with site.db.read() as conn:
-            gather(site, conn, user.team, user.id, wanted)
-
-    return await as_json(check)
 
 
 @internal.get("/git/{place:path}/info/refs")

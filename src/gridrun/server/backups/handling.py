@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from gridrun.server.db import tables as t
-from gridrun.server.vault import secret_context
+from gridrun.server.vault import cluster_context, secret_context
 
 Values = Mapping[str, Any]
 
-# Each pack lists its pieces, so a restore builds this index again.
-LEFT_OUT = (t.pieces,)
+# Each pack lists its pieces, so a restore builds this index again. A cluster's log is of
+# the server that wrote it.
+LEFT_OUT = (t.pieces, t.cluster_log)
 
 # They arrive with their Run, in its transaction. Each hangs on an earlier one, by that column.
 OF_A_RUN = {
@@ -30,7 +31,7 @@ OF_A_RUN = {
 }
 
 # Small tables, of which the target gets the rows that it lacks. Each has an `id`.
-PLAIN = (t.users, t.api_keys, t.secrets)
+PLAIN = (t.users, t.api_keys, t.secrets, t.clusters)
 
 # Each of these has code of its own.
 SPECIAL = (
@@ -58,11 +59,13 @@ class Named(NamedTuple):
 NAMED = {
     t.runs: Named("Run", ("owner_id",)),
     t.datastores: Named("Datastore", ("owner_id",)),
+    t.clusters: Named("cluster", ()),
     t.secrets: Named("secret or credential", ("team_id", "owner_id", "kind")),
 }
 
 # The context of each sealed column, from its row. Their tables are PLAIN ones.
 SEALED: dict[sa.Column[bytes], Callable[[Values], str]] = {
+    t.clusters.c.sealed: lambda row: cluster_context(row["name"]),
     t.secrets.c.sealed: lambda row: secret_context(
         row["team_id"], row["owner_id"], row["kind"], row["name"]
     ),

@@ -45,6 +45,7 @@ def publish(plan: Plan, arrivals: Arrivals) -> None:
         _add_name_numbers(plan, conn)
         _record(plan, conn)
     site.refresh_policy()
+    site.clusters.refresh()
     for row in plan.rows(t.datastores):
         _add_datastore(plan, arrivals, row)
     for runs in _few_runs_at_a_time(plan):

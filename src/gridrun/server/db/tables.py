@@ -293,9 +293,9 @@ links = sa.Table(
 clusters = sa.Table(
     "clusters",
     metadata,
-    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
     sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("mark", sa.Text, nullable=False),  # on all that is made there
     sa.Column("settings", sa.Text, nullable=False),
     sa.Column("sealed", sa.LargeBinary, nullable=False),
     sa.Column("deletion", sa.Text),  # asked or forced
