@@ -2,10 +2,15 @@ import pytest
 
 
 @pytest.fixture
-def storage(tmp_path, database_url):
+def storage_database():
+    return ""
+
+
+@pytest.fixture
+def storage(tmp_path, storage_database):
     from tests.support.storage import Storage
 
-    storage = Storage(tmp_path / "server", database=database_url)
+    storage = Storage(tmp_path / "server", database=storage_database)
     yield storage
     storage.db.close()
 

@@ -1,5 +1,6 @@
 """What every installed backend must do. Its agents find no server, and so wait for one."""
 
+import os
 from importlib.metadata import entry_points
 
 import pytest
@@ -17,7 +18,8 @@ from tests.support.grid import Grid, eventually
 def open_backend(request, tmp_path, monkeypatch):
     """Each call is a new server's backend over the same state."""
     monkeypatch.setenv("GRID_HOME", str(tmp_path))
-    context, opened = BackendContext(home=Home(tmp_path), on_change=lambda: None), []
+    context = BackendContext(home=Home(tmp_path), on_change=lambda: None, variables=os.environ)
+    opened = []
 
     def open_one():
         opened.append(load_backend(request.param, context))

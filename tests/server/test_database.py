@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,8 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from gridrun.server.db import database, tables
-from gridrun.spec.errors import Refused
+from gridrun.spec.errors import Conflict, GridError, Refused, Unreachable
+from tests.support.postgres import PASSWORD
 
 
 def test_the_migrations_make_the_schema_that_the_code_uses(storage):
@@ -17,17 +19,79 @@ def test_the_migrations_make_the_schema_that_the_code_uses(storage):
     assert scripts.get_current_head() == database.HEAD
 
 
-def test_a_newer_versions_database_is_refused(storage):
+def test_a_newer_versions_database_is_refused_and_not_written_to(storage, database_url, request):
+    def trace():
+        if not database_url:
+            return (storage.folder / "grid.db").read_bytes()
+        # Any write, even one that is rolled back, takes a transaction's number.
+        return request.getfixturevalue("postgres").execute(
+            database_url, "SELECT pg_snapshot_xmax(pg_current_snapshot())::text"
+        )
+
     with storage.db.write() as conn:
         conn.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+    storage.db.close()
+    before = trace()
     with pytest.raises(Refused, match="Upgrade"):
-        database.Database(storage.folder / "grid.db")
+        database.open_database(database_url, storage.folder / "grid.db")
+    assert trace() == before
+
+
+def test_of_two_servers_that_start_at_once_one_gets_the_database(
+    tmp_path, database_url, monkeypatch
+):
+    monkeypatch.setattr("gridrun.server.db.postgres._HANDOVER_SECONDS", 0.2)
+    upgrade, upgrades = database.upgrade, []
+    monkeypatch.setattr(database, "upgrade", lambda *args: upgrades.append(upgrade(*args)))
+    with ThreadPoolExecutor() as pool:
+        starts = [pool.submit(database.open_database, database_url, tmp_path / "db") for _ in "ab"]
+    winner, loser = sorted(starts, key=lambda start: start.exception() is not None)
+    winner.result().close()
+    with pytest.raises(Conflict, match="Another server uses"):
+        loser.result()
+    database.open_database(database_url, tmp_path / "db").close()
+    assert len(upgrades) == 1
+
+
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+def test_a_server_that_lost_its_connection_writes_again_unless_another_has_started(
+    storage, database_url, postgres
+):
+    def cut_off():
+        others = "datname = current_database() AND pid <> pg_backend_pid()"
+        ending = f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE {others}"
+        postgres.execute(database_url, ending)
+        with pytest.raises(Unreachable):
+            storage.new_team()
+
+    cut_off()
+    storage.new_team()
+    assert not storage.db.is_taken_over
+    cut_off()
+    database.open_database(database_url, None).close()
+    with pytest.raises(Unreachable):
+        storage.new_team()
+    assert storage.db.is_taken_over
+    assert postgres.execute(database_url, "SELECT count(*) FROM teams") == [(1,)]
+
+
+def test_a_wrong_url_is_explained_without_its_password(postgres, tmp_path):
+    wrong = postgres.url("postgres").replace(PASSWORD, "mistyped-word")
+    for url, cause in (
+        (wrong, "authentication failed"),
+        (postgres.url("absent"), "does not exist"),
+        (wrong + "?colour=red", "malformed"),
+        (wrong.replace("postgresql", "mysql"), "not understood"),
+    ):
+        with pytest.raises(GridError, match=cause) as caught:
+            database.open_database(url, tmp_path / "db")
+        assert "mistyped" not in str(caught.value) and PASSWORD not in str(caught.value)
 
 
 def test_a_file_that_is_no_database_is_left_as_it_is(tmp_path):
     (tmp_path / "grid.db").write_bytes(b"something else" * 100)
     with pytest.raises(Refused, match="Cannot open"):
-        database.Database(tmp_path / "grid.db")
+        database.open_database("", tmp_path / "grid.db")
     assert (tmp_path / "grid.db").read_bytes() == b"something else" * 100
 
 

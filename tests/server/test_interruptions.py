@@ -12,14 +12,6 @@ from gridrun.server.next_step import MAX_SETBACKS, GiveUp, Tally, next_step
 from gridrun.spec.protocol import Outcome, Report
 from gridrun.spec.run import Recovery
 from gridrun.spec.states import State
-from tests.support.stepped import Server
-
-
-@pytest.fixture
-def server(tmp_path):
-    server = Server(tmp_path)
-    yield server
-    server.site.close()
 
 
 def claim(server):
@@ -27,8 +19,9 @@ def claim(server):
 
 
 def sync(server, resumable=True):
-    token, snapshot = server.backend.launches[-1].token, server.snapshot()
-    placements.record_sync(server.site, token, snapshot, resumable=resumable)
+    launch = server.backend.launches[-1]
+    snapshot = server.snapshot(launch)
+    placements.record_sync(server.site, launch.token, snapshot, resumable=resumable)
     return snapshot
 
 
@@ -131,12 +124,13 @@ def test_a_stop_between_attempts_leaves_none_open_and_does_not_deny_the_earlier(
 @pytest.mark.parametrize(
     ("has_files", "seconds", "is_flushed"), [(True, 0, True), (False, 60, True), (False, 0, False)]
 )
+@pytest.mark.parametrize("database_url", [""], ids=["sqlite"])  # PostgreSQL always waits
 def test_a_report_of_real_work_is_on_disk_before_it_is_acknowledged(
     server, has_files, seconds, is_flushed
 ):
     server.submit(1)
     claim(server)
-    artifacts, statements = server.snapshot() if has_files else None, []
+    artifacts, statements = server.snapshot(server.backend.launches[-1]) if has_files else None, []
     with server.site.db.write() as conn:
         conn.connection.driver_connection.set_trace_callback(statements.append)
     report = Report(outcome=Outcome(state=State.SUCCEEDED), artifacts=artifacts, seconds=seconds)

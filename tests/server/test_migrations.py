@@ -3,8 +3,9 @@ import sqlalchemy as sa
 from gridrun.server.db import database, tables
 
 
-def test_a_database_of_the_first_revision_keeps_its_rows(tmp_path):
-    engine = sa.create_engine(sa.URL.create("sqlite", database=str(tmp_path / "grid.db")))
+def test_a_database_of_the_first_revision_keeps_its_rows(tmp_path, database_url):
+    in_folder = sa.URL.create("sqlite", database=str(tmp_path / "grid.db"))
+    engine = sa.create_engine(database_url.replace("://", "+psycopg://") or in_folder)
     with engine.begin() as conn:
         database.upgrade(conn, "0001")
         for statement in (
@@ -17,12 +18,14 @@ def test_a_database_of_the_first_revision_keeps_its_rows(tmp_path):
             conn.exec_driver_sql(f"INSERT INTO {statement}")
     engine.dispose()
 
-    db = database.Database(tmp_path / "grid.db")
+    db = database.open_database(database_url, tmp_path / "grid.db")
     with db.read() as conn:
         snapshot = conn.execute(sa.select(tables.snapshots)).one()
         assert (snapshot.state, snapshot.files, snapshot.new_bytes) == ("owned", 3, 0)
         assert conn.execute(sa.select(tables.snapshot_packs)).all() == [("s", 7)]
-        assert conn.scalar(sa.select(tables.users.c.name)) == "ada"
+        user = conn.execute(sa.select(tables.users)).one()
+        assert (user.name, user.role, user.operator, user.disabled) == ("ada", "admin", True, False)
         assert conn.execute(sa.select(tables.datastores)).all() == []
-        assert conn.exec_driver_sql("PRAGMA foreign_key_check").all() == []
+        if not database_url:
+            assert conn.exec_driver_sql("PRAGMA foreign_key_check").all() == []
     db.close()

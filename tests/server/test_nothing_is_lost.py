@@ -26,7 +26,8 @@ from gridrun.client.datastores.requests import UploadFolder, make_request
 from gridrun.server import datastores
 from gridrun.server.bucket_store import BucketStore
 from gridrun.server.db import tables
-from gridrun.server.installation import User
+from gridrun.server.installation import Installation
+from gridrun.server.people.user import User
 from gridrun.server.snapshots import LEASE_SECONDS, pack_key
 from gridrun.server.store import FolderStore
 from gridrun.server.variables import Variables
@@ -85,7 +86,7 @@ class Watched:
 
 
 class World(RuleBasedStateMachine):
-    def __init__(self, folder, open_store):
+    def __init__(self, folder, open_store, database=""):
         super().__init__()
         self.folder, self.source = folder, folder / "source"
         self.source.mkdir(parents=True)
@@ -94,17 +95,22 @@ class World(RuleBasedStateMachine):
         self.store, self.objects = open_store(folder)
         self.hook = None
         watched = Watched(self.store, ("put", "put_draft", "delete"), self.moment)
-        self.storage = storage = Storage(folder / "server", watched)
+        self.storage = storage = Storage(folder / "server", watched, database)
         self.depot = storage.new_team()
-        self.user = user = User("user", "ada", self.depot.team)
+        self.user = user = User(
+            id=self.depot.as_writer.id, name="ada", team=self.depot.team, role="member"
+        )
         with storage.db.write() as conn:
-            conn.execute(tables.users.insert(), {"id": "user", "name": "ada", "team_id": user.team})
+            conn.execute(
+                tables.users.insert(), {"id": user.id, "name": "ada", "team_id": user.team}
+            )
         self.site = site = SimpleNamespace(
             **vars(storage),
             variables=Variables(folder),
             collect_soon=threading.Event(),
             follow_soon=threading.Event(),
         )
+        site.free_space = lambda: Installation.free_space(site)
         client = SimpleNamespace(
             depot=Watched(self.depot, ("find", "lease", "put_pack", "seal"), self.moment),
             begin_upload=lambda *args: datastores.begin_upload(site, user, *args),
@@ -331,10 +337,10 @@ def in_a_folder(folder):
     return FolderStore(root), lambda: [path for path in root.rglob("*") if path.is_file()]
 
 
-def explore(tmp_path, open_store, examples):
+def explore(tmp_path, open_store, examples, new_database=lambda: ""):
     places = (tmp_path / str(number) for number in itertools.count())
     run_state_machine_as_test(
-        lambda: World(next(places), open_store),
+        lambda: World(next(places), open_store, new_database()),
         settings=settings(
             max_examples=int(os.environ.get("STATEFUL_EXAMPLES", examples)),
             stateful_step_count=15,
@@ -351,14 +357,14 @@ def test_nothing_is_lost_in_a_folder(tmp_path):
     explore(tmp_path, in_a_folder, 20)
 
 
-def test_nothing_is_lost_on_minio(tmp_path):
+def test_nothing_is_lost_on_minio_and_postgresql(tmp_path, postgres):
     with minio(tmp_path / "minio") as service:
 
         def in_a_bucket(folder):
             bucket = service.open(service.new_bucket())
             return BucketStore(bucket, folder / "drafts"), lambda: list(bucket.list())
 
-        explore(tmp_path, in_a_bucket, 6)
+        explore(tmp_path, in_a_bucket, 6, postgres.new_database)
 
 
 @pytest.mark.parametrize("call", ["put", "put_draft"])

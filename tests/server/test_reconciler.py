@@ -11,15 +11,6 @@ from gridrun.server.db import tables
 from gridrun.server.transitions import move
 from gridrun.spec.errors import Conflict, Superseded, Unauthorized
 from gridrun.spec.states import State
-from tests.support.stepped import Server
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setenv("GRID_LOCAL_CPUS", "2")
-    server = Server(tmp_path)
-    yield server
-    server.site.close()
 
 
 def test_each_end_starts_the_next_and_every_move_leaves_an_event(server):
@@ -114,7 +105,7 @@ def test_three_syncs_are_kept_and_one_after_success(server):
         with server.site.db.read() as conn:
             return list(conn.scalars(sa.select(tables.syncs.c.snapshot_id).order_by("id")))
 
-    snapshots = [server.snapshot() for _ in range(5)]
+    snapshots = [server.snapshot(launch) for _ in range(5)]
     for snapshot in [*snapshots, snapshots[-1]]:
         placements.record_sync(server.site, launch.token, snapshot, resumable=True)
     assert kept() == snapshots[2:]
@@ -127,6 +118,7 @@ def test_a_final_state_is_final(server):
         move(conn, "run", "workload", State.SUCCEEDED, State.RUNNING)
 
 
+@pytest.mark.parametrize("database_url", [""], ids=["sqlite"])  # only it counts its steps
 def test_the_work_for_one_experiment_does_not_grow_with_the_queue_or_the_history(server):
     def database_steps_for_one():
         launch = server.backend.launches[-1]

@@ -1,13 +1,16 @@
 from gridrun.backends.local.capacity import Machine, admit
-from gridrun.server.scheduling import MAX_PASSES, Contender, decide
+from gridrun.server.scheduling import MAX_PASSES, Contender, Share, decide
 from gridrun.spec.run import Allocation, Needs
 
 MACHINE = Machine(cpus=4, memory=100)
+ONE_USER = Share()
 
 
-def contender(name, *, cpus=1, memory=None, size=1000, since=0, **more):
+def contender(name, *, cpus=1, memory=None, size=1000, since=0, share=ONE_USER, **more):
     needs = Needs(cpus=cpus, gpus=0, memory=memory)
-    return Contender(run=name, name=name, needs=needs, size=size, waiting_since=since, **more)
+    return Contender(
+        run=name, name=name, needs=needs, size=size, waiting_since=since, share=share, **more
+    )
 
 
 def decision(*contenders, cpus_held=0, memory_held=0):
@@ -50,3 +53,16 @@ def test_max_parallel_holds_back_its_own_run_alone():
     made = decision(capped, other)
     assert made.start[0] is other
     assert "--max_parallel" in made.reasons["capped"]
+
+
+def test_the_user_who_holds_least_goes_first_however_many_runs_another_has():
+    busy = Share(cpus_held=2)
+    many = [contender(f"run-{number}", share=busy) for number in range(5)]
+    single = contender("single", since=9, cpus_held=1, share=Share(cpus_held=1))
+    assert decision(*many, single, cpus_held=3).start[0] is single
+
+
+def test_another_users_run_is_not_named_as_the_reason_to_wait():
+    whole = contender("confidential", cpus=0, share=Share())
+    made = decision(whole, contender("sweep", since=1), cpus_held=1)
+    assert made.reasons["sweep"].startswith("waits behind another user's Run")

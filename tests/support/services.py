@@ -167,24 +167,35 @@ def _program(name, folder):
 
 @contextlib.contextmanager
 def _running(command, folder, variables, service):
+    """Gives the service `stop`, which kills it, and `start`, which keeps its port and folder."""
     folder.mkdir(parents=True, exist_ok=True)
     log = folder / "service.log"
     variables = {"PATH": os.environ["PATH"], "HOME": str(folder), **variables}
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            command, cwd=folder, env=variables, stdout=output, stderr=subprocess.STDOUT
-        )
-    try:
+    processes = []
+
+    def start():
+        with log.open("ab") as output:
+            process = subprocess.Popen(
+                command, cwd=folder, env=variables, stdout=output, stderr=subprocess.STDOUT
+            )
+        processes.append(process)
         deadline = time.monotonic() + 120
         while True:
             try:
-                service.new_bucket()
-                break
+                return service.new_bucket()
             except OSError as error:
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"{command[0]} did not start: {log.read_text()}") from error
                 time.sleep(0.05)
+
+    def stop():
+        for process in processes:
+            process.kill()
+            process.wait()
+
+    service.start, service.stop = start, stop
+    try:
+        start()
         yield
     finally:
-        process.kill()
-        process.wait()
+        stop()

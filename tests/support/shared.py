@@ -92,6 +92,14 @@ class SharedServer:
         self.process.send_signal(number)
         return self.process.wait(60)
 
+    @contextlib.contextmanager
+    def suspended(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
     def new_team(self):
         return self.admin.api("POST", "/api/v1/teams", {"name": self._fresh("team")})["name"]
 

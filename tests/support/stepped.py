@@ -4,12 +4,15 @@ from gridrun.backends.base import Observation, Phase
 from gridrun.backends.local.backend import LocalBackend
 from gridrun.server import placements, runs, views
 from gridrun.server.installation import Installation
+from gridrun.server.people import accounts
 from gridrun.server.reconciler import Reconciler
 from gridrun.spec.environment import EnvironmentPlan
 from gridrun.spec.home import Home
 from gridrun.spec.names import new_id
+from gridrun.spec.people import NewUser, PolicyChange
 from gridrun.spec.protocol import Claim, Outcome, Report
 from gridrun.spec.run import Code, Needs, Recovery, RunSpec, Search, Submission
+from gridrun.spec.server_settings import ServerSettings
 from gridrun.spec.states import State
 from gridrun.spec.version import AGENT_PROTOCOL
 from tests.support.storage import TeamDepot
@@ -31,40 +34,61 @@ class RecordingBackend(LocalBackend):
 
 
 class Server:
-    def __init__(self, folder):
-        home = Home(folder)
-        self.site = site = Installation(home)
+    """A personal one on SQLite, unless it is `shared` or has the URL of a database."""
+
+    def __init__(self, folder, database="", *, shared=False):
+        settings = ServerSettings(database=database) if database or shared else None
+        self.folder = folder
+        self.site = site = Installation(Home(folder), settings)
+        if settings:
+            self.set_policy(local=True)
         self.backend = RecordingBackend()
         vars(self.backend).update(vars(site.backends["local"]))
         site.backends["local"] = self.backend
-        self.depot = TeamDepot(
-            site.snapshots, site.store, site.db, site.owner.team, folder, site.owner.id
-        )
         self.step = Reconciler(site).step
 
-    def snapshot(self):
-        with self.depot.writer() as writer:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.site.close()
+
+    def set_policy(self, **change):
+        accounts.change_policy(self.site, self.site.owner, PolicyChange(**change))
+
+    def add_user(self, name):
+        accounts.add_user(self.site, self.site.owner, NewUser(name=name))
+        return next(user for user in self.site.people.users.values() if user.name == name)
+
+    def snapshot(self, launch=None, user=None):
+        """Written by a Placement's agent, or else by a user."""
+        site, user = self.site, user or self.site.owner
+        by = launch.placement if launch else user.id
+        depot = TeamDepot(site.snapshots, site.store, site.db, user.team, self.folder, by)
+        with depot.writer() as writer:
             return writer.finish()
 
-    def submission(self, size, name="sweep", **recovery):
+    def submission(self, size, name="sweep", *, user=None, mounts=(), **recovery):
         spec = RunSpec(
             script="train.py",
             args=[f"range({size})"],
             search=Search(strategy="grid_search"),
             needs=Needs(gpus=0),
-            code=Code(snapshot=self.snapshot(), digest="", root="/project"),
-            environment=EnvironmentPlan(),
+            code=Code(snapshot=self.snapshot(user=user), digest="", root="/project"),
+            environment=EnvironmentPlan(portable=self.site.is_shared),
+            mounts=list(mounts),
             recovery=Recovery(**recovery),
         )
         return Submission(id=new_id(), name=name, name_stem="run", spec=spec, variables={"A": "b"})
 
-    def submit(self, size, name="sweep", **recovery):
-        runs.submit(self.site, self.site.owner, self.submission(size, name, **recovery))
+    def submit(self, size, name="sweep", *, user=None, **more):
+        submission = self.submission(size, name, user=user, **more)
+        runs.submit(self.site, user or self.site.owner, submission)
         self.step()
 
-    def claim(self, launch, agent="first"):
+    def claim(self, launch, agent="first", **more):
         return placements.claim(
-            self.site, launch.token, Claim(protocol=AGENT_PROTOCOL, agent=agent)
+            self.site, launch.token, Claim(protocol=AGENT_PROTOCOL, agent=agent, **more)
         )
 
     def finish(self, launch, state=State.SUCCEEDED):
@@ -74,5 +98,5 @@ class Server:
     def view(self, name="sweep"):
         return views.run_view(self.site, self.site.owner, name)
 
-    def states(self):
-        return [one["state"] for one in self.view()["experiments"]]
+    def states(self, name="sweep"):
+        return [one["state"] for one in self.view(name)["experiments"]]

@@ -1,12 +1,15 @@
 """Names for a shell to offer. Nothing here may fail or print."""
 
 import contextlib
+from collections.abc import Sequence
 
 import click
 from click.shell_completion import CompletionItem
 
+from gridrun.cli.describe import owner_in
 from gridrun.client.api import Client
 from gridrun.spec.errors import GridError
+from gridrun.spec.views import DatastoreView, RunSummary
 
 
 def file_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -18,7 +21,7 @@ def run_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[st
     with contextlib.suppress(GridError, OSError):
         if Client.has_server():
             with Client.from_environment() as client:
-                return [run["name"] for run in client.runs() if run["name"].startswith(typed)]
+                return _starting(typed, client.runs(team=":" in typed))
     return []
 
 
@@ -30,7 +33,7 @@ def any_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[st
     with contextlib.suppress(GridError, OSError):
         if run and run_names(ctx, param, run):
             with Client.from_environment() as client:
-                names = (one["name"] for one in client.run(run)["experiments"])
+                names = (owner_in(run) + one["name"] for one in client.run(run)["experiments"])
                 runs += [name for name in names if name.startswith(typed)]
     return runs
 
@@ -39,6 +42,10 @@ def datastore_names(ctx: click.Context, param: click.Parameter, typed: str) -> l
     with contextlib.suppress(GridError, OSError):
         if Client.has_server():
             with Client.from_environment() as client:
-                names = {one["name"] for one in client.datastores()}
-            return sorted(name for name in names if name.startswith(typed))
+                return sorted(set(_starting(typed, client.datastores(team=":" in typed))))
     return []
+
+
+def _starting(typed: str, things: Sequence[RunSummary | DatastoreView]) -> list[str]:
+    names = (f"{one['owner']}:" * (":" in typed) + one["name"] for one in things)
+    return [name for name in names if name.startswith(typed)]

@@ -62,7 +62,8 @@ def datastore(out: Output, team: bool, cluster: str | None, show_incomplete: boo
         ("Name", "Version", "Owner", "State", "Files", "Size", "New", "Created", "Kind", "Source"),
         rows,
     )
-    for name, problem in {one["name"]: one["sync_problem"] for one in listed}.items():
+    problems = {f"{one['owner']}:" * team + one["name"]: one["sync_problem"] for one in listed}
+    for name, problem in problems.items():
         if problem:
             out.warn(f"The last sync of {name} failed: {problem}")
 

@@ -13,7 +13,7 @@ from gridrun.client.datastores.creating import Watcher, create_version
 from gridrun.client.datastores.requests import CreateRequest, UploadFolder, make_request
 from gridrun.snapshots.cache import Cache
 from gridrun.spec.datastores import THROUGHPUTS, parse_reference
-from gridrun.spec.errors import GridError, NotFound
+from gridrun.spec.errors import Forbidden, GridError, NotFound
 from gridrun.spec.home import Home
 from gridrun.spec.units import count, format_duration, format_size
 from gridrun.spec.views import DatastoreView
@@ -103,6 +103,8 @@ def delete(
     client = Client.from_environment()
     check_cluster(client, cluster)
     if incomplete:
+        if wanted.owner and wanted.owner != client.people.me()["name"]:
+            raise Forbidden(f"Only {wanted.owner} can give up their uploads. Ask them.")
         out.confirm(f"Delete the interrupted uploads of {wanted.name}?", yes=yes)
         uploads = versions.delete_incomplete(client, wanted.name)
         out.result(
@@ -110,10 +112,11 @@ def delete(
         )
         return
     found = client.datastore(str(wanted._replace(version=version or wanted.version)))
-    out.confirm(f"Delete {versions.label(found)}, with {_amount(found)}?", yes=yes)
+    label = f"{wanted.owner}:" * bool(wanted.owner) + versions.label(found)
+    out.confirm(f"Delete {label}, with {_amount(found)}?", yes=yes)
     versions.delete(client, found)
     deleted = {"name": found["name"], "version": found["version"], "deleted": True}
-    out.result(deleted, f"Deleted {versions.label(found)}.")
+    out.result(deleted, f"Deleted {label}.")
 
 
 @click.command()

@@ -40,6 +40,11 @@ def download_text(done: "Restored", folder: Path) -> str:
     )
 
 
+def owner_in(typed: str) -> str:
+    """The `OWNER:` of a name as typed. A hint needs it too, or it would name the user's own."""
+    return "".join(typed.rpartition(":")[:2])
+
+
 def headline(run: RunSummary) -> str:
     took = f" in {duration_text(run['seconds'])}" if run["finished_at"] else ""
     state = run["state"] if run["finished_at"] else f"is {run['state']}"
@@ -118,9 +123,9 @@ def notes_of(experiments: Sequence[ExperimentView], most: int = 5) -> list[str]:
     return lines
 
 
-def warn_if_truncated(out: Output, run: RunView) -> None:
+def warn_if_truncated(out: Output, run: RunView, typed: str) -> None:
     if run["truncated"]:
         out.tell(
             f"Only the first {len(run['experiments']):,} of {sum(run['counts'].values()):,} "
-            f"Experiments are listed. `grid status {run['name']} --all` lists them all."
+            f"Experiments are listed. `grid status {typed} --all` lists them all."
         )

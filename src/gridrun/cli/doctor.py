@@ -15,6 +15,7 @@ from gridrun.cli.output import Output, pass_output
 from gridrun.client.api import Client
 from gridrun.spec.errors import GridError
 from gridrun.spec.home import Home
+from gridrun.spec.run import LOCAL
 from gridrun.spec.terminal_text import last_line
 from gridrun.spec.units import GIB, format_size
 
@@ -53,6 +54,8 @@ def doctor(out: Output) -> None:
         "bash": lambda: _program("bash", without="actions and .sh scripts cannot run"),
         "git": lambda: _program("git", without="no commit is recorded, and --repo cannot work"),
     }
+    if Client.is_remote():  # nothing runs on this machine then
+        looks = {"home": _home, "server": _shared_server, "git": looks["git"]}
     checks = []
     for name, look in looks.items():
         try:
@@ -82,6 +85,17 @@ def _home() -> Finding:
 def _server() -> Finding:
     with Client.from_environment() as client:
         return "ok", "; ".join(f"{name} has {what}" for name, what in client.clusters().items())
+
+
+def _shared_server() -> Finding:
+    with Client.from_environment() as client:
+        me, clusters = client.people.me(), client.clusters()
+        if not client.people.policy()["local"]:
+            del clusters[LOCAL]
+    where = f"{client.http.address}, as {me['name']}"
+    if not clusters:
+        return "warning", f"{where}. No cluster is on, so nothing can run. Ask an operator."
+    return "ok", "; ".join([where, *(f"{name} has {what}" for name, what in clusters.items())])
 
 
 def _mounts() -> Finding:

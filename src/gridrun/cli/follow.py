@@ -40,11 +40,12 @@ def follow_to_the_end(out: Output, client: Client, name: str) -> None:
         out.warn(note)
     out.result(run, describe.headline(run))
     if out.is_json:
-        describe.warn_if_truncated(out, run)
+        describe.warn_if_truncated(out, run, name)
     if experiments:
         example = (failed or experiments)[0]
         built = " --show-build-logs" if failed and example["exit_code"] is None else ""
-        out.tell(f"Next: `grid logs {example['name']}{built}` or `grid artifacts {name}`.")
+        experiment = describe.owner_in(name) + example["name"]
+        out.tell(f"Next: `grid logs {experiment}{built}` or `grid artifacts {name}`.")
     click.get_current_context().exit(0 if run["state"] == State.SUCCEEDED else 1)
 
 

@@ -130,7 +130,7 @@ def run(
         follow_to_the_end(out, client, name)
     elif out.is_json:
         out.result(started := client.run(name))
-        describe.warn_if_truncated(out, started)
+        describe.warn_if_truncated(out, started, started["name"])
     else:
         out.line(f"Started {name}. `grid wait {name}` follows it.")
 

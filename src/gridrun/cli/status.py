@@ -29,7 +29,7 @@ def status(out: Output, name: str | None, whole: bool, team: bool) -> None:
     elif split_experiment_name(name):
         _show_experiment(out, client.experiment(name))
     else:
-        _show_run(out, client.run(name, whole=whole))
+        _show_run(out, client.run(name, whole=whole), name)
 
 
 @click.command()
@@ -44,9 +44,11 @@ def _list_runs(out: Output, client: Client, *, team: bool, finished: int | None)
     runs = client.runs(team=team, finished=finished)
     out.result(runs, None if runs else "There are no Runs yet. `grid run SCRIPT` starts one.")
     describe.show_runs(out, runs, owners=team)
+    if len({run["owner"] for run in runs}) > 1 and not out.is_json:
+        out.tell("Name a teammate's Run as OWNER:RUN.")
 
 
-def _show_run(out: Output, run: RunView) -> None:
+def _show_run(out: Output, run: RunView, typed: str) -> None:
     out.result(run, describe.headline(run))
     code = run["code"]
     commit = f" at {code['commit'][:10]}" if code["commit"] else ""
@@ -59,7 +61,7 @@ def _show_run(out: Output, run: RunView) -> None:
     describe.show_experiments(out, run["experiments"])
     for note in describe.notes_of(run["experiments"]):
         out.line(note)
-    describe.warn_if_truncated(out, run)
+    describe.warn_if_truncated(out, run, typed)
 
 
 def _show_experiment(out: Output, one: ExperimentView) -> None:

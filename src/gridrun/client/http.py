@@ -27,6 +27,7 @@ from gridrun.spec.wire import encode_request
 T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 300
+_CONNECT_SECONDS = 10  # off the company's network, a server does not refuse: it is silent
 _PROXY_REFUSALS = (408, 413, 429)  # what a proxy in front of a real server may answer
 _PROXY_FINDS_NONE = (502, 503, 504)
 _NOT_OURS = "What answers at {} is no gridrun server: {}. Check the address."
@@ -128,11 +129,14 @@ class Http:
     ) -> None:
         if not self.address.startswith("unix:"):
             path = urlsplit(self.address).path.rstrip("/") + path
+            if connection.sock is None:
+                connection.connect()
+                connection.sock.settimeout(_TIMEOUT_SECONDS)
         headers = {VERSION_HEADER: VERSION, PROTOCOL_HEADER: str(CLIENT_PROTOCOL)}
         if self.key:
             headers["Authorization"] = f"Bearer {self.key}"
         # A server that refuses a large body closes early, and its answer says more than the break.
-        with contextlib.suppress(BrokenPipeError, ssl.SSLEOFError):
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
             if isinstance(body, Path):
                 with open(body, "rb") as file:
                     headers["Content-Length"] = str(body.stat().st_size)
@@ -170,7 +174,7 @@ def _connection_to(address: str, authority: str | None) -> http.client.HTTPConne
         url = urlsplit(address)
         if url.scheme in ("http", "https") and url.hostname and url.path.isascii():
             url.hostname.encode("idna")  # as a socket would, which fails on an empty label
-            patience: dict[str, Any] = {"timeout": _TIMEOUT_SECONDS, "blocksize": MIB}
+            patience: dict[str, Any] = {"timeout": _CONNECT_SECONDS, "blocksize": MIB}
             if url.scheme == "http":
                 return http.client.HTTPConnection(url.hostname, url.port, **patience)
             trust = _trusting(authority)

@@ -23,7 +23,7 @@ from gridrun.spec.wire import encode
 _FORMAT = 1
 # A server that has answered is given this long to restart, as are its database and its store.
 _OUTAGE_SECONDS = 120
-_QUICK_TRIES = 5
+_QUICK_TRIES, _QUICK_SECONDS = 5, 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,9 +113,11 @@ def connect(login: Login) -> Http:
                 raise error
         elif not isinstance(error, Unreachable):
             raise error
-        elif failures > _QUICK_TRIES:
-            way_back = "unset GRID_URL" if os.environ.get("GRID_URL") else "`grid logout`"
-            raise Unreachable(f"{error} Try again, or {way_back} to use this machine.") from error
+        elif failures > _QUICK_TRIES or time.monotonic() - trouble.since > _QUICK_SECONDS:
+            mend = "Try again, or `grid logout` to use this machine."
+            if os.environ.get("GRID_URL"):
+                mend = "Check GRID_URL, or try again."
+            raise Unreachable(f"{error} {mend}") from error
         time.sleep(0.05 * 2 ** min(failures, _QUICK_TRIES))
 
     http = Http(login.url, login.key, recover, authority=login.authority)

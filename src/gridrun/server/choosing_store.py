@@ -41,6 +41,11 @@ def open_store(
         if address is None or address.url != wanted.url or wanted.endpoint:
             address = wanted
     if address is None:
+        if settings and is_used and not (home.root / "store").is_dir():
+            raise Refused(
+                f"{home.root} does not hold the files that {db.shown} lists. "
+                "Correct data_dir, or mount its disk."
+            )
         return FolderStore(home.folder("store")), None
     is_new = to_json(address) != recorded
     store = _open(address, home, is_new=is_new, is_used=is_used)

@@ -171,8 +171,9 @@ def _claim(site: Installation, token: str, asked: Claim) -> Assignment:
         if node.agent not in (None, asked.agent):
             raise Superseded("Another agent has this Placement.")
         work = conn.execute(_WORK, {"id": node.workload_id}).one()
-        # Secrets may have changed since the agent's last Experiment.
-        is_due = not asked.knows_run or spec.secrets or spec.credentials
+        # Secrets, and which mounts are allowed, may have changed since the agent's last Experiment.
+        may_change = spec.secrets or spec.credentials or (site.is_shared and spec.mounts)
+        is_due = may_change or not asked.knows_run
         briefing = _briefing(site, conn, node, work.name) if is_due else None
         if node.agent is None:
             whose = {

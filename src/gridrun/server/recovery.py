@@ -54,7 +54,7 @@ def retry(site: Installation, user: User, name: str) -> dict[str, object]:
         user.must_own(run.owner_id, "retry", name)
         admission.check(site, site.spec_of(run.id))
         if run.stopped and run.outcome is None:
-            raise Conflict(f"{run.name} is being stopped. Retry when it has ended.")
+            raise Conflict(f"{name} is being stopped. Retry when it has ended.")
         fresh = {"retries_used": 0, "setbacks": 0, "seconds_used": 0, "not_before": time.time()}
         if retried := queue_failed(conn, run.id, which, **fresh):
             reopened = {

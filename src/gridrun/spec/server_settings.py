@@ -1,6 +1,7 @@
 """A shared server's settings. A flag wins over a variable, and that over a file."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -138,7 +139,8 @@ def _read_file(path: Path) -> dict[str, Any]:
                 nearest = get_close_matches(name.lower(), [*FIELDS, *FROM_FILES], 1, 0)[0]
                 unknown = f"the key {key.text[:60]!r} is unknown. The nearest known key is"
                 raise document.Fault(key.line, f"{unknown} {nearest}.")
-            if not document.is_null(node) and (text := ",".join(readers.texts(node, name))):
+            between = " " if name == "secret_key" else ","
+            if not document.is_null(node) and (text := between.join(readers.texts(node, name))):
                 try:
                     values.update(_value(name, text, name, path.parent))
                 except (InvalidInput, ConfigError) as error:
@@ -171,7 +173,7 @@ def _value(name: str, text: str, label: str, folder: Path) -> dict[str, object]:
     if name == "store":
         text = text.removeprefix("file://")
     if name in _PATHS or (name == "store" and "://" not in text):
-        text = str((folder / Path(text).expanduser()).absolute())
+        text = str((folder / os.path.expanduser(text)).absolute())
     return {name: text.lower() if name in _CHOICES else text}
 
 

@@ -1,5 +1,7 @@
 """A dead agent's Placement has not ended while its supervisor could still start the script."""
 
+import os
+
 from gridrun.backends.base import BackendContext, Phase
 from gridrun.backends.local import slots
 from gridrun.backends.local.backend import LocalBackend
@@ -13,7 +15,8 @@ def test_a_placement_ends_only_with_its_supervisor_which_is_killed_if_stuck(tmp_
     monkeypatch.setenv("GRID_HOME", str(tmp_path))
     monkeypatch.setattr(slots, "_SUPERVISOR_SECONDS", 3600)
     grid, placement = Grid(tmp_path, tmp_path), new_id()
-    backend = LocalBackend(BackendContext(home=Home(tmp_path), on_change=lambda: None))
+    context = BackendContext(home=Home(tmp_path), on_change=lambda: None, variables=os.environ)
+    backend = LocalBackend(context)
     try:
         backend.launch(
             Launch(placement=placement, run=new_id(), server=f"unix:{tmp_path}/nobody", token="t")

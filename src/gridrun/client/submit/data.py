@@ -5,7 +5,7 @@ import dataclasses
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -114,19 +114,19 @@ def pin(client: Client, wanted: Wanted) -> list[Attachment]:
         pinned[one.snapshot] = dataclasses.replace(one, spellings=(*one.spellings, text))
     if wanted.mount_dir and len(pinned) == 1:
         return [dataclasses.replace(one, path=wanted.mount_dir) for one in pinned.values()]
-    folder, names = (
-        wanted.mount_dir or DATASTORES_FOLDER,
-        Counter(one.name for one in pinned.values()),
-    )
+    folder = wanted.mount_dir or DATASTORES_FOLDER
     return [
-        dataclasses.replace(
-            one,
-            path=posixpath.join(
-                folder, one.name if names[one.name] == 1 else f"{one.name}@{one.version}"
-            ),
-        )
+        dataclasses.replace(one, path=posixpath.join(folder, _folder_name(one, pinned.values())))
         for one in pinned.values()
     ]
+
+
+def _folder_name(one: Attachment, attached: Iterable[Attachment]) -> str:
+    """NAME, with @OWNER and @VERSION where another would else have the same folder."""
+    owners = Counter(other.owner for other in attached if other.name == one.name)
+    return (
+        one.name + f"@{one.owner}" * (len(owners) > 1) + f"@{one.version}" * (owners[one.owner] > 1)
+    )
 
 
 def _literally(text: str) -> str:

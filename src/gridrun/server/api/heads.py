@@ -1,4 +1,4 @@
-"""Bounds a request's line and headers in size and time, which uvicorn with httptools does not."""
+"""Bounds a request's head in size and time, and its trailers in size. uvicorn does neither."""
 
 import asyncio
 
@@ -12,6 +12,7 @@ _HEAD_SECONDS = 30
 
 class BoundedHeads(HttpToolsProtocol):
     _head_size: int | None = 0  # None while a body is read
+    _since_body = 0  # bytes that were no part of the body, such as trailers
     _deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -24,7 +25,10 @@ class BoundedHeads(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         if self._head_size is None:
+            self._since_body += len(data)
             super().data_received(data)
+            if self._since_body > _LARGEST_HEAD:
+                self.transport.close()
             return
         self._start_clock()
         room = _LARGEST_HEAD - self._head_size
@@ -42,8 +46,12 @@ class BoundedHeads(HttpToolsProtocol):
         self._stop_clock()
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        self._since_body = 0
+        super().on_body(body)
+
     def on_message_complete(self) -> None:
-        self._head_size = 0
+        self._head_size = self._since_body = 0
         super().on_message_complete()
 
     def _start_clock(self) -> None:
