@@ -31,7 +31,9 @@ def postgres():
 @pytest.fixture(params=["sqlite", "postgres"])
 def database_url(request):
     """An empty database of each kind. An empty URL stands for SQLite in the server's folder."""
-    return "" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    if request.param == "sqlite":
+        return ""
+    return request.getfixturevalue("postgres").emptied_database()
 
 
 @pytest.fixture(scope="session")

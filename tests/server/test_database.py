@@ -58,9 +58,7 @@ def test_a_server_that_lost_its_connection_writes_again_unless_another_has_start
     storage, database_url, postgres
 ):
     def cut_off():
-        others = "datname = current_database() AND pid <> pg_backend_pid()"
-        ending = f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE {others}"
-        postgres.execute(database_url, ending)
+        postgres.cut_off(database_url)
         with pytest.raises(Unreachable):
             storage.new_team()
 

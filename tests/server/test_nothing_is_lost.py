@@ -28,6 +28,7 @@ from gridrun.server.bucket_store import BucketStore
 from gridrun.server.db import tables
 from gridrun.server.installation import Installation
 from gridrun.server.people.user import User
+from gridrun.server.policy import Policy
 from gridrun.server.snapshots import LEASE_SECONDS, pack_key
 from gridrun.server.store import FolderStore
 from gridrun.server.variables import Variables
@@ -107,6 +108,7 @@ class World(RuleBasedStateMachine):
         self.site = site = SimpleNamespace(
             **vars(storage),
             variables=Variables(folder),
+            policy=Policy(allows_all=True),
             collect_soon=threading.Event(),
             follow_soon=threading.Event(),
         )
@@ -364,7 +366,7 @@ def test_nothing_is_lost_on_minio_and_postgresql(tmp_path, postgres):
             bucket = service.open(service.new_bucket())
             return BucketStore(bucket, folder / "drafts"), lambda: list(bucket.list())
 
-        explore(tmp_path, in_a_bucket, 6, postgres.new_database)
+        explore(tmp_path, in_a_bucket, 6, postgres.emptied_database)
 
 
 @pytest.mark.parametrize("call", ["put", "put_draft"])

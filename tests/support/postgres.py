@@ -21,6 +21,7 @@ class Postgres:
     def __init__(self, programs, folder, host):
         self.host, self.port = host, free_port()
         self._programs, self._folder, self._process = programs, folder, None
+        self._reused = None
         self._names = (f"grid{number}" for number in itertools.count(1))
         # It refuses to run as root.
         self._as = {"user": _NOBODY, "group": _NOBODY} if os.geteuid() == 0 else {}
@@ -37,6 +38,19 @@ class Postgres:
         name = next(self._names)
         self.execute(self.url("postgres"), f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def emptied_database(self):
+        """The same one each time, since a database is hundreds of files to make and to remove."""
+        self._reused = self._reused or self.new_database()
+        self.cut_off(self._reused)
+        self.execute(self._reused, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        return self._reused
+
+    def cut_off(self, url):
+        """End every connection to this database."""
+        others = "datname = current_database() AND pid <> pg_backend_pid() AND usename = 'grid'"
+        ending = f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE {others}"
+        self.execute(url, ending)
 
     def execute(self, url, statement):
         import psycopg

@@ -10,6 +10,7 @@ import threading
 
 import pytest
 
+from gridrun.server.db.database import open_database
 from tests.support.grid import Grid
 from tests.support.needs import missing
 from tests.support.postgres import PASSWORD
@@ -45,8 +46,6 @@ def test_from_the_first_start_to_a_first_run_and_a_lost_key(tmp_path, postgres):
 
 
 def test_a_second_server_is_refused_and_one_that_was_taken_over_exits(tmp_path, postgres):
-    from gridrun.server.db.database import open_database
-
     database = postgres.new_database()
     with SharedServer(tmp_path, database=database) as server:
         refusal = server.machine(*server.command(port=0), status=1).stderr
@@ -54,9 +53,7 @@ def test_a_second_server_is_refused_and_one_that_was_taken_over_exits(tmp_path, 
         server.admin.api("GET", "/api/v1/runs")
 
         with server.suspended():
-            others = "datname = current_database() AND pid <> pg_backend_pid()"
-            ending = f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE {others}"
-            postgres.execute(database, ending)
+            postgres.cut_off(database)
             open_database(database, None).close()
         assert server.process.wait(60) == 1
         assert "Another server has taken over" in server.output
