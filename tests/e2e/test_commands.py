@@ -158,7 +158,8 @@ def test_everyday_commands_import_nothing_heavy(grid, args):
 
 
 def test_the_manual_names_every_command_and_flag():
-    manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    manual = "".join((docs / page).read_text() for page in ("commands.md", "team.md"))
 
     def words(command, path):
         yield path

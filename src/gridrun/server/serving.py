@@ -103,6 +103,9 @@ class Serving:
         # A change may have been committed just before the database went away.
         self.site.people.refresh()
         self.site.refresh_policy()
+        from gridrun.server.links.records import remove_ended
+
+        remove_ended(self.site.db)
         self.site.collector.collect()
 
     @contextlib.contextmanager
