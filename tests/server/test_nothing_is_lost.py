@@ -105,13 +105,9 @@ class World(RuleBasedStateMachine):
             conn.execute(
                 tables.users.insert(), {"id": user.id, "name": "ada", "team_id": user.team}
             )
-        self.site = site = SimpleNamespace(
-            **vars(storage),
-            variables=Variables(folder),
-            policy=Policy(allows_all=True),
-            collect_soon=threading.Event(),
-            follow_soon=threading.Event(),
-        )
+        self.site = site = SimpleNamespace(**vars(storage), variables=Variables(folder))
+        site.policy = Policy(allows_all=True)
+        site.collect_soon, site.follow_soon = threading.Event(), threading.Event()
         site.free_space = lambda: Installation.free_space(site)
         client = SimpleNamespace(
             depot=Watched(self.depot, ("find", "lease", "put_pack", "seal"), self.moment),

@@ -131,7 +131,7 @@ class Http:
             path = urlsplit(self.address).path.rstrip("/") + path
             if connection.sock is None:
                 connection.connect()
-                connection.sock.settimeout(_TIMEOUT_SECONDS)
+            connection.sock.settimeout(_TIMEOUT_SECONDS)
         headers = {VERSION_HEADER: VERSION, PROTOCOL_HEADER: str(CLIENT_PROTOCOL)}
         if self.key:
             headers["Authorization"] = f"Bearer {self.key}"
