@@ -119,3 +119,18 @@ def test_the_doctor_looks_at_the_server_in_use_and_starts_no_other(pair, shared)
     checks = {one["name"]: one for one in json.loads(bob("-o", "json", "doctor").stdout)["checks"]}
     assert checks["server"]["detail"].startswith(f"{shared.url}, as {bob.name}; local has")
     assert "mounts" not in checks and not bob.processes()
+
+
+def test_equal_names_of_two_owners_stay_apart_in_downloads_and_in_the_sdk(pair, as_bob):
+    alice, bob = pair
+    theirs, root = f"{alice.name}:fit", bob.project.parent / "both"
+    bob("artifacts", "fit", theirs, "--download_dir", root)
+    assert {str(file.relative_to(root)): file.read_text() for file in root.rglob("whose")} == {
+        "fit/fit-exp0/whose": f"{bob.name}\n",
+        f"fit@{alice.name}/fit-exp0/whose": f"{alice.name}\n",
+    }
+    assert list(gridrun.download_artifacts(["fit", theirs], root)) == ["fit-exp0", f"{theirs}-exp0"]
+    (experiment,) = gridrun.Run(theirs).experiments
+    assert experiment.logs() == f"{alice.name}\n"
+    with pytest.raises(gridrun.GridError, match="owner or an admin"):
+        experiment.delete()

@@ -15,6 +15,7 @@ from gridrun.client.artifacts import (
     compile_pattern,
     download,
     find_sets,
+    folder_of,
     list_files,
 )
 from gridrun.client.links import create_link
@@ -91,7 +92,7 @@ def artifacts(
         totals = sum(one["files"] for one in sets), sum(one["bytes"] for one in sets)
         with transfer_progress("Downloading", *totals) as advance:
             done = download(client, sets, download_dir, pattern, advance)
-        runs = {one["run"] for one in sets}
-        where = download_dir / runs.pop() if len(runs) == 1 else download_dir
+        runs = {folder_of(one, download_dir).parent for one in sets}
+        where = runs.pop() if len(runs) == 1 else download_dir
         text = describe.download_text(done, where) if sets else None
         out.result({"folder": str(download_dir.absolute()), **vars(done)}, text)

@@ -28,7 +28,13 @@ def compile_pattern(regex: str | None) -> re.Pattern[str] | None:
 def find_sets(
     client: Client, names: Iterable[str], attempt: int | None = None
 ) -> list[ArtifactSet]:
-    found = {one["snapshot"]: one for name in names for one in client.artifact_sets(name, attempt)}
+    """Each set is named as it was asked for, with or without OWNER:, so equal names stay apart."""
+    found = {}
+    for name in names:
+        owner = "".join(name.rpartition(":")[:2])
+        for one in client.artifact_sets(name, attempt):
+            one["run"], one["experiment"] = owner + one["run"], owner + one["experiment"]
+            found[one["snapshot"]] = one
     return list(found.values())
 
 
@@ -41,9 +47,11 @@ def list_files(
 
 def folder_of(one: ArtifactSet, root: Path) -> Path:
     """Where an Experiment's files go. The names come from a server, so they are checked."""
-    run, _ = split_experiment_name(one["experiment"]) or ("", 0)
+    owner, _, experiment = one["experiment"].rpartition(":")
+    run, _ = split_experiment_name(experiment) or ("", 0)
+    whose = f"@{check_name(owner, 'user')}" if owner else ""
     attempt = "" if one["attempt"] is None else f"@{one['attempt']:d}"
-    return root / check_name(run, "Run") / (one["experiment"] + attempt)
+    return root / (check_name(run, "Run") + whose) / (experiment + attempt)
 
 
 def download(

@@ -108,8 +108,8 @@ class Experiment:
         self._known = None
 
     @classmethod
-    def _from_view(cls, view: ExperimentView) -> Self:
-        experiment = cls(view["name"])
+    def _from_view(cls, view: ExperimentView, owner: str) -> Self:
+        experiment = cls(owner + view["name"])
         experiment._known = view
         return experiment
 
@@ -234,7 +234,8 @@ class Run:
         """All of them, in index order."""
         with Client.from_environment() as client:
             views = client.run(self._stored_name(), whole=True)["experiments"]
-        return [Experiment._from_view(view) for view in views]
+        owner = "".join(self.name.rpartition(":")[:2])  # or they would be the caller's namesakes
+        return [Experiment._from_view(view, owner) for view in views]
 
     def start(self) -> Self:
         """Snapshot the code around the current folder, and return once the Run is stored."""
