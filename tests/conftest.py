@@ -2,10 +2,15 @@ import pytest
 
 
 @pytest.fixture
-def storage(tmp_path, database_url):
+def storage_database():
+    return ""
+
+
+@pytest.fixture
+def storage(tmp_path, storage_database):
     from tests.support.storage import Storage
 
-    storage = Storage(tmp_path / "server", database=database_url)
+    storage = Storage(tmp_path / "server", database=storage_database)
     yield storage
     storage.db.close()
 
@@ -26,7 +31,9 @@ def postgres():
 @pytest.fixture(params=["sqlite", "postgres"])
 def database_url(request):
     """An empty database of each kind. An empty URL stands for SQLite in the server's folder."""
-    return "" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    if request.param == "sqlite":
+        return ""
+    return request.getfixturevalue("postgres").emptied_database()
 
 
 @pytest.fixture(scope="session")

@@ -6,20 +6,12 @@ import pytest
 import sqlalchemy as sa
 
 from gridrun.backends.base import Observation, Phase
-from gridrun.server import placements, recovery, runs, views
+from gridrun.server import recovery, reports, runs, views
 from gridrun.server.db import tables
 from gridrun.server.next_step import MAX_SETBACKS, GiveUp, Tally, next_step
 from gridrun.spec.protocol import Outcome, Report
 from gridrun.spec.run import Recovery
 from gridrun.spec.states import State
-from tests.support.stepped import Server
-
-
-@pytest.fixture
-def server(tmp_path):
-    server = Server(tmp_path)
-    yield server
-    server.site.close()
 
 
 def claim(server):
@@ -27,8 +19,9 @@ def claim(server):
 
 
 def sync(server, resumable=True):
-    token, snapshot = server.backend.launches[-1].token, server.snapshot()
-    placements.record_sync(server.site, token, snapshot, resumable=resumable)
+    launch = server.backend.launches[-1]
+    snapshot = server.snapshot(launch)
+    reports.record_sync(server.site, launch.token, snapshot, resumable=resumable)
     return snapshot
 
 
@@ -52,7 +45,7 @@ def test_agents_that_die_before_their_claim_do_not_end_an_experiment_that_resume
     for _ in range(4):
         lose_agent(server)
     assignment = claim(server)
-    assert (assignment.attempt, assignment.resume_from) == (3, stored)
+    assert (assignment.attempt, assignment.resume_from[0].snapshot) == (3, stored)
 
 
 def test_earlier_attempts_keep_only_their_last_sync_and_their_last_whole_one(server):
@@ -64,7 +57,7 @@ def test_earlier_attempts_keep_only_their_last_sync_and_their_last_whole_one(ser
     claim(server)
     *_, whole, cut = [sync(server, resumable) for resumable in (True, True, True, False)]
     lose_agent(server)
-    assert claim(server).resume_from == whole
+    assert claim(server).resume_from[0].snapshot == whole
     *_, second = [sync(server) for _ in range(3)]
     lose_agent(server)
     claim(server)
@@ -131,14 +124,15 @@ def test_a_stop_between_attempts_leaves_none_open_and_does_not_deny_the_earlier(
 @pytest.mark.parametrize(
     ("has_files", "seconds", "is_flushed"), [(True, 0, True), (False, 60, True), (False, 0, False)]
 )
+@pytest.mark.parametrize("database_url", [""], ids=["sqlite"])  # PostgreSQL always waits
 def test_a_report_of_real_work_is_on_disk_before_it_is_acknowledged(
     server, has_files, seconds, is_flushed
 ):
     server.submit(1)
     claim(server)
-    artifacts, statements = server.snapshot() if has_files else None, []
+    artifacts, statements = server.snapshot(server.backend.launches[-1]) if has_files else None, []
     with server.site.db.write() as conn:
         conn.connection.driver_connection.set_trace_callback(statements.append)
     report = Report(outcome=Outcome(state=State.SUCCEEDED), artifacts=artifacts, seconds=seconds)
-    placements.finish(server.site, server.backend.launches[-1].token, report)
+    reports.finish(server.site, server.backend.launches[-1].token, report)
     assert ("PRAGMA synchronous=FULL" in statements) == is_flushed

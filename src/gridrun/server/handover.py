@@ -14,7 +14,6 @@ from gridrun.spec.run import RunSpec
 from gridrun.spec.secrets import (
     IDENTITY_VARIABLES,
     SHOWN_FIELDS,
-    Wanted,
     git_settings,
     google_key,
     spellings,
@@ -58,22 +57,15 @@ def hand_over(
     site: Installation, conn: sa.Connection, team: str, owner: str, spec: RunSpec
 ) -> Handed:
     """Raises NotFound, Damaged or Refused, in words that can be an Experiment's reason."""
-    wanted = Wanted(secrets=spec.secrets, credentials=spec.credentials, env=tuple(spec.env))
-    return gather(site, conn, team, owner, wanted)
-
-
-def gather(
-    site: Installation, conn: sa.Connection, team: str, owner: str, wanted: Wanted
-) -> Handed:
-    if len(wanted.secrets) + len(wanted.credentials) > MOST_STORED:
+    if len(spec.secrets) + len(spec.credentials) > MOST_STORED:
         raise Refused(f"A Run takes at most {MOST_STORED} secrets and credentials. Name fewer.")
     secrets = {
-        name: values_of(site, conn, team, owner, "secret", name)["value"] for name in wanted.secrets
+        name: values_of(site, conn, team, owner, "secret", name)["value"] for name in spec.secrets
     }
     credentials = {
-        name: values_of(site, conn, team, owner, "credential", name) for name in wanted.credentials
+        name: values_of(site, conn, team, owner, "credential", name) for name in spec.credentials
     }
-    return _combined(secrets, credentials, wanted.env)
+    return _combined(secrets, credentials, tuple(spec.env))
 
 
 def basic_authorization(values: Mapping[str, str]) -> str:

@@ -104,6 +104,9 @@ class Serving:
         self.site.people.refresh()
         self.site.refresh_policy()
         self.site.clusters.refresh()
+        from gridrun.server.links.records import remove_ended
+
+        remove_ended(self.site.db)
         self.site.collector.collect()
 
     @contextlib.contextmanager

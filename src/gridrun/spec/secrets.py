@@ -75,15 +75,6 @@ class NewCredential:
     values: dict[str, str] = field(repr=False)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Wanted:
-    """What a Run asks for, by name."""
-
-    secrets: tuple[str, ...] = ()
-    credentials: tuple[str, ...] = ()
-    env: tuple[str, ...] = ()  # the variables that it sets itself
-
-
 class SecretView(TypedDict):
     name: str
     team: bool  # the whole team's, and not the caller's own
