@@ -54,7 +54,7 @@ given = briefing(masked=["hunter22"], files={"KEY": "hunter22"})
 worker.Attempt, worker.ServerLink = fail, mock.Mock()
 worker.ServerLink().claim().briefing = given
 launch = b'{"placement": "p", "run": "r", "server": "unused", "token": "t"}'
-worker.Worker(*[pathlib.Path(sys.argv[1])] * 3).serve([launch])
+worker.Worker(worker.Bench(*[pathlib.Path(sys.argv[1])] * 3)).serve([launch])
 """
 
 

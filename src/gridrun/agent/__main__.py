@@ -6,6 +6,7 @@ With `--probe`, it says why this machine cannot give an Experiment its own mount
 import sys
 from pathlib import Path
 
+from gridrun.agent.bench import Bench
 from gridrun.agent.worker import Worker
 
 if __name__ == "__main__":
@@ -14,4 +15,4 @@ if __name__ == "__main__":
 
         print(why_unavailable() or "")
     else:
-        Worker(*map(Path, sys.argv[1:])).serve(sys.stdin.buffer)
+        Worker(Bench(*map(Path, sys.argv[1:]))).serve(sys.stdin.buffer)

@@ -1,6 +1,7 @@
 """What an agent keeps from one Experiment of a Run to the next: folder, environment and mounts."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,13 +16,17 @@ from gridrun.spec.datastores import DATASTORES_FOLDER, Attachment
 from gridrun.spec.errors import GridError
 from gridrun.spec.host import remove_tree
 from gridrun.spec.protocol import Briefing
-from gridrun.spec.run import Mount
+from gridrun.spec.run import Mount, RunSpec
 
 if TYPE_CHECKING:
     from gridrun.agent.datastores import AttachedData
+    from gridrun.agent.environment.image import Image
 
 
 class Bench:
+    keeps_files = True  # whether `kept` outlasts the agent
+    disk = "GRID_HOME"  # whose disk the folder is on, in users' words
+
     def __init__(self, folder: Path, kept: Path, cache: Path) -> None:
         self.folder = folder.resolve()
         self.kept = kept  # for files that must outlast the agent, until the Run is deleted
@@ -29,16 +34,24 @@ class Bench:
         self.supervisor = Supervised()
         self.prepared: Prepared | None = None
         self.build_output = b""  # its end, for the build log of each later Experiment
-        self.notices: list[str] = []
         self.last_changes: Changes | None = None  # None while the folder's state is unknown
         self.datastores_folder: str | None = None
         self._cache = cache
+        self._image: Image | None = None
+        self._workdir: Path | None = None
+        self._workdir_refusal: str | None = None
         self._code: Snapshot | None = None
         self._workspace: Workspace | None = None
         self._data: AttachedData | None = None
         self._data_opened_with: object = None
         self._has_mounts = False
+        self._lasting_notices: list[str] = []
+        self._mount_notices: list[str] = []
         self._moved: dict[str, str] = {}  # mounts that could not be made, and their sources
+
+    @property
+    def notices(self) -> list[str]:
+        return [*self._lasting_notices, *self._mount_notices]
 
     @property
     def scratch(self) -> Path:
@@ -48,12 +61,40 @@ class Bench:
     def secret_files(self) -> Path:
         return self.folder / "secret-files"
 
+    def move_in(self, spec: RunSpec) -> None:
+        """Once, before any thread starts: show the working folder at the Run's --workdir."""
+        if spec.workdir is None:
+            return
+        from gridrun.agent import namespace
+
+        workdir = Path(os.path.realpath(spec.workdir))
+        needed = (self.folder, self._cache, sys.prefix, sys.base_prefix, __file__)
+        needed += tuple(mount.source for mount in spec.mounts)
+        if hidden := next((p for p in needed if Path(p).resolve().is_relative_to(workdir)), None):
+            self._workdir_refusal = f"--workdir {spec.workdir} would hide {hidden}; choose another"
+            return
+        (self.folder / "work").mkdir(exist_ok=True)
+        try:
+            namespace.enter([namespace.Bind(str(self.folder / "work"), str(workdir), False)])
+        except namespace.NoNamespaces as why_not:
+            self._lasting_notices = [f"--workdir is ignored: {why_not}."]
+        except OSError as error:
+            self._workdir_refusal = f"--workdir cannot be used. {error.strerror}"
+        else:
+            self._workdir = workdir
+            self._replace_supervisor()
+
+    def restore_code(self, briefing: Briefing, depot: Depot, destination: Path) -> None:
+        Restorer(self._snapshot(briefing, depot), destination, fresh=True).restore_all()
+
+    def ran_out_of_memory(self) -> bool:
+        """Whether the kernel has killed a process for that since this was last asked."""
+        return False
+
     def prepare(self, run: str, briefing: Briefing, depot: Depot, shell: BuildShell) -> Prepared:
         spec = briefing.spec
-
-        def restore_code(destination: Path) -> None:
-            Restorer(self._snapshot(briefing, depot), destination, fresh=True).restore_all()
-
+        if self._workdir_refusal:
+            raise GridError(self._workdir_refusal)
         if not self.supervisor.is_alive:
             self._replace_supervisor()
         self.prepared = self.prepared or prepare_environment(
@@ -67,7 +108,7 @@ class Bench:
             start_folder=spec.code.start_folder,
             variables=briefing.variables,
             files=briefing.files,
-            restore_code=restore_code,
+            restore_code=lambda destination: self.restore_code(briefing, depot, destination),
             shell=shell,
         )
         return self.prepared
@@ -103,17 +144,13 @@ class Bench:
         if self._has_mounts:
             self._replace_supervisor()
         self._workspace = Workspace(
-            self.folder / "work", spec.code, self._snapshot(briefing, depot)
+            self._workdir or self.folder / "work",
+            spec.code,
+            self._snapshot(briefing, depot),
+            is_root=self._workdir is not None,
         )
         self._workspace.fill(prepared.built_files)
-        scratch = (
-            [Mount(source=str(self.scratch), path=spec.scratch_path)] if spec.scratch_path else []
-        )
-        data, lazy = self._data.mounts() if self._data else ([], {})
-        if spec.environment.portable:
-            self._check_mounts(spec.mounts, [*scratch, *data])
-        if mounts := [*spec.mounts, *scratch, *data]:
-            self._mount(self._workspace, mounts, lazy)
+        self._attach(spec, self._workspace)
         self.datastores_folder = self._folder_of(spec.datastores, self._workspace)
         self._workspace.mark_clean()
         return self._workspace
@@ -132,6 +169,16 @@ class Bench:
             self._data.close()
         remove_tree(self.folder / "work")
         remove_tree(self.scratch)
+
+    def _attach(self, spec: RunSpec, workspace: Workspace) -> None:
+        scratch = (
+            [Mount(source=str(self.scratch), path=spec.scratch_path)] if spec.scratch_path else []
+        )
+        data, lazy = self._data.mounts() if self._data else ([], {})
+        if spec.environment.portable:
+            self._check_mounts(spec.mounts, [*scratch, *data])
+        if mounts := [*spec.mounts, *scratch, *data]:
+            self._mount(workspace, mounts, lazy)
 
     def _check_mounts(self, asked: Sequence[Mount], ours: Sequence[Mount]) -> None:
         """What the client checks, for a Run on its own machine."""
@@ -181,7 +228,7 @@ class Bench:
         mounts: Sequence[Mount],
         lazy: Mapping[str, Callable[[int], None]],
     ) -> None:
-        targets = {_target_of(mount, workspace): mount for mount in mounts}
+        targets = {workspace.place_of(mount.path): mount for mount in mounts}
         inside = [target for target in sorted(targets) if target.is_relative_to(workspace.top)]
         for target in inside:
             workspace.reserve(target, is_folder=os.path.isdir(targets[target].source))
@@ -196,7 +243,7 @@ class Bench:
                 "GRID_NO_NAMESPACES=1 to do without mounts"
             )
         self._moved = {m.path: m.source for target, m in targets.items() if target not in inside}
-        self.notices = [
+        self._mount_notices = [
             f"{path} cannot be mounted here ({why_not}), so arguments that start with it were "
             f"changed to {source}."
             for path, source in self._moved.items()
@@ -210,15 +257,7 @@ class Bench:
             remove_tree(target)
             target.symlink_to(targets[target].source)
             if targets[target].read_only:
-                self.notices.append(
+                self._mount_notices.append(
                     f"{targets[target].path} is a link to its source, and so is not read-only "
                     f"({why_not})."
                 )
-
-
-def _target_of(mount: Mount, workspace: Workspace) -> Path:
-    """A link in the code may lead out of the working folder, where nothing may be removed."""
-    target = Path(os.path.normpath(workspace.start / mount.path))
-    if not target.is_relative_to(workspace.top):
-        return target
-    return Path(os.path.realpath(target.parent), target.name)

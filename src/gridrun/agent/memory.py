@@ -12,6 +12,16 @@ from gridrun.spec.units import KIB
 _LIST_SECONDS = 0.5
 
 
+def oom_kills() -> int:
+    """How many processes the kernel has killed in this container for want of memory."""
+    for name in ("memory.events", "memory/memory.oom_control"):  # cgroup v2, and v1
+        with contextlib.suppress(OSError):
+            text = Path("/sys/fs/cgroup", name).read_text()
+            if kills := re.search(r"^oom_kill ([0-9]+)", text, re.MULTILINE):
+                return int(kills[1])
+    return 0
+
+
 class MemoryWatch:
     def __init__(self, parent: int, limit: int) -> None:
         self._parent = psutil.Process(parent)

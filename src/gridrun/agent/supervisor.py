@@ -169,10 +169,13 @@ def _spawn(argv: list[str], env: dict[str, str], output: int) -> int:
 
     program = argv[0]
     if "/" not in program:
-        on_path = (os.path.join(folder, program) for folder in os.get_exec_path(env))
+        names = (program, "sh") if program == "bash" else (program,)  # small images have no bash
+        on_path = (os.path.join(at, name) for name in names for at in os.get_exec_path(env))
         usable = (path for path in on_path if os.access(path, os.X_OK) and os.path.isfile(path))
         if not (program := next(usable, "")):
             raise FileNotFoundError(errno.ENOENT, "not on PATH", argv[0])
+        if os.path.basename(program) != argv[0]:
+            argv = ["sh", *argv[1:]]  # BusyBox goes by the name that it is called
     try:
         return spawn(program, argv)
     except OSError as error:

@@ -5,12 +5,12 @@ import dataclasses
 import os
 import signal
 import time
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
 from gridrun.agent.attempt import Attempt
 from gridrun.agent.bench import Bench
 from gridrun.agent.briefing import settled
+from gridrun.agent.image_build import ImageBuild
 from gridrun.agent.output import hidden
 from gridrun.agent.reporting import ServerLink
 from gridrun.spec.errors import Superseded
@@ -24,12 +24,14 @@ _HOLD_SECONDS = 0.5
 
 
 class Worker:
-    def __init__(self, folder: Path, kept: Path, cache: Path) -> None:
+    def __init__(self, bench: Bench, machine: Mapping[str, str] = os.environ) -> None:
+        """`machine` has the variables that a portable Run's script starts from."""
         self._id = new_id()
-        self._bench = Bench(folder, kept, cache)
+        self._bench = bench
+        self._machine = machine
         self._link: ServerLink | None = None
         self._briefing: Briefing | None = None
-        self._attempt: Attempt | None = None
+        self._attempt: Attempt | ImageBuild | None = None
         self._told_to_leave = False
 
     def serve(self, launches: Iterable[bytes]) -> None:
@@ -73,13 +75,17 @@ class Worker:
         )
         assignment = link.claim(launch.token, asked)
         if (new := assignment.briefing) is not None:
+            if self._briefing is None and not launch.image_commands:
+                self._bench.move_in(new.spec)
             # An earlier value may linger in what the build or an Attempt left.
             earlier = self._briefing.masked if self._briefing else []
             remove_tree(self._bench.secret_files)
             new = dataclasses.replace(new, masked=[*earlier, *new.masked])
-            self._briefing = settled(new, os.environ, self._bench.secret_files)
+            self._briefing = settled(new, self._machine, self._bench.secret_files)
         assert self._briefing is not None
-        self._attempt = Attempt(launch, assignment, self._briefing, self._bench, link)
+        given = (launch, assignment, self._briefing, self._bench, link)
+        builds = bool(launch.image_commands)
+        self._attempt = ImageBuild(*given, self._machine) if builds else Attempt(*given)
         link.finish(self._attempt.run())
 
     def _on_sigterm(self, *_: object) -> None:

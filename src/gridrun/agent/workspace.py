@@ -48,14 +48,18 @@ def signature(status: os.stat_result) -> Signature:
 
 
 class Workspace:
-    """`root` is the working folder. The folders above it, up to `top`, are private too."""
+    """`root` is the working folder. The folders above it, up to `top`, are private too.
 
-    def __init__(self, top: Path, code: Code, snapshot: Snapshot) -> None:
+    With `is_root`, `top` is a mount point and itself the working folder.
+    """
+
+    def __init__(self, top: Path, code: Code, snapshot: Snapshot, *, is_root: bool = False) -> None:
         self.top = top
-        self.root = top.joinpath(*["_"] * (PRIVATE_PARENTS - 1), Path(code.root).name or "code")
+        below = [*["_"] * (PRIVATE_PARENTS - 1), Path(code.root).name or "code"]
+        self.root = top if is_root else top.joinpath(*below)
         self.start = self.root / code.start_folder
         self._snapshot = snapshot
-        self._prefix = f"{self.root.relative_to(top)}/"
+        self._prefix = "" if is_root else f"{self.root.relative_to(top)}/"
         self._mount_points: list[Path] = []
         # All of these go by paths under `top`.
         self._names: dict[str, set[str]] = {}  # what each folder holds when clean
@@ -65,10 +69,27 @@ class Workspace:
         self._ours: set[str] = set()  # what the snapshot cannot put back
 
     def fill(self, built_files: Path | None) -> None:
-        remove_tree(self.top)
+        for path in self._contents():
+            remove_tree(path)
         Restorer(self._snapshot, self.root, fresh=True).restore_all()
         if built_files is not None:
             self._overlay(built_files, "")
+
+    def move_to(self, folder: Path) -> None:
+        """Make `folder` what `top` was."""
+        if self.root != self.top:
+            self.top.rename(folder)
+            return
+        folder.mkdir()
+        for path in self._contents():
+            shutil.move(path, folder)
+
+    def place_of(self, mount_path: str) -> Path:
+        """A link in the code may lead out of the working folder, where nothing may be removed."""
+        target = Path(os.path.normpath(self.start / mount_path))
+        if not target.is_relative_to(self.top):
+            return target
+        return Path(os.path.realpath(target.parent), target.name)
 
     def reserve(self, path: Path, *, is_folder: bool) -> None:
         """Make a mount point, which is never looked into. No link may lie above it."""
@@ -95,7 +116,7 @@ class Workspace:
         for folder, listing, present in self._scan(changes, at_rest):
             missing = self._names.get(folder, set()) - present.keys()
             differing = [p for p, now in present.items() if self._baseline.get(p) != signature(now)]
-            if not (missing or differing or folder.endswith("/__pycache__/")):
+            if not (missing or differing or _is_byte_code(folder)):
                 self._untouched[folder] = listing
             gone |= missing
             for path in (*missing, *(p for p in differing if not stat.S_ISDIR(present[p].st_mode))):
@@ -158,6 +179,9 @@ class Workspace:
             return False
         return True
 
+    def _contents(self) -> list[Path]:
+        return list(self.top.iterdir()) if self.root == self.top else [self.top]
+
     def _closed_folders_above(self, path: str) -> Iterator[str]:
         """Restoring `path` opens these, so they need their modes back."""
         while path := os.path.dirname(path):
@@ -207,7 +231,7 @@ class Workspace:
                 # Where a link stands in for a mount, a script can put its own files in its place.
                 if path in self._mounted and self._mounted[path] == signature(status):
                     continue
-                if ".pyc" in name and folder.endswith("/__pycache__/"):
+                if ".pyc" in name and _is_byte_code(folder):
                     if path.startswith(self._prefix):
                         noted.byte_code.append(path.removeprefix(self._prefix))
                     continue
@@ -218,6 +242,10 @@ class Workspace:
                 present[path] = status
             folders += listing.folders
             yield folder, listing, present
+
+
+def _is_byte_code(folder: str) -> bool:
+    return f"/{folder}".endswith("/__pycache__/")
 
 
 def _source_of(byte_code: str) -> str:

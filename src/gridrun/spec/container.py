@@ -9,6 +9,7 @@ AGENT = "/.grid/agent"  # the agent with all that it needs, down to its C librar
 LAUNCHES = "/.grid/launch"  # a Launch for each node, as JSON, in a file named by its number
 WORK = "/.grid/work"  # empty and writable: the agent's folder
 BUILDS = "/.grid/builds"  # writable, and its owner's alone; it outlives the container if it can
+AUTHORITIES = f"{AGENT}/authorities.pem"  # for an image that has no CA certificates
 _LINKED = "/.grid/mounts"
 
 # In our own image: fills AGENT, which must be an empty folder.

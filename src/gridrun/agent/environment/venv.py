@@ -11,6 +11,7 @@ from urllib.parse import unquote_to_bytes
 from gridrun.agent.environment.pip_settings import index_settings
 from gridrun.agent.environment.shell import BuildFailed
 from gridrun.agent.environment.workshop import Workshop
+from gridrun.spec.container import AGENT
 from gridrun.spec.environment import TREE, VARIABLE
 
 # Lines of a requirements file that uv takes only as arguments, or has no use for.
@@ -163,6 +164,8 @@ def _located(line: str, shop: Workshop) -> str:
 
 
 def _uv() -> str:
+    if sys.executable.startswith(f"{AGENT}/"):
+        return f"{AGENT}/bin/uv"
     import uv
 
     return uv.find_uv_bin()
