@@ -93,7 +93,7 @@ def test_only_the_key_lets_in_and_never_from_a_foreign_page(grid):
     assert card["key"] not in grid("-o", "json", "server", "status").stdout
 
     assert request(card, **key)[0] == 200
-    for path in ("/api/v1/runs", "/api/v1/openapi.json", "/internal/v1/server", "/"):
+    for path in ("/api/v1/runs", "/api/v1/openapi.json", "/internal/v1/links", "/"):
         assert request(card, path)[0] == 401
     assert request(card, Authorization="Bearer wrong")[1]["error"] == "Unauthorized"
     assert request(card, **key, Host="example.invalid")[0] == 403

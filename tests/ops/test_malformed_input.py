@@ -17,7 +17,6 @@ from gridrun.spec import protocol
 from gridrun.spec.datastores import Origin, UploadEnd, UploadStart
 from gridrun.spec.names import new_id
 from gridrun.spec.people import NewKey
-from gridrun.spec.run import Needs
 from gridrun.spec.wire import to_json
 from tests.support import stepped
 
@@ -156,8 +155,7 @@ def test_no_malformed_request_of_a_member_is_a_fault(rig):
             *(s["spec"]["code"]["snapshot"] for s in (fresh, new))
         )
         rig.end(*rig.start(text.encode(), about), about)
-    for needs, about in some(spoilt(plain(Needs()))):
-        rig.send("POST", "/internal/v1/clusters/local/check", needs, about=about)
+        rig.send("POST", "/internal/v1/runs/check", submission, about=about)
 
     start = plain(UploadStart(key="key", origin=Origin(source="/data")))
     end = plain(UploadEnd(skipped=[("path", "why")]))

@@ -36,9 +36,8 @@ def test_secrets_stay_with_their_holder_and_are_never_shown(tmp_path, database_u
         assert member.request("DELETE", teams).status == 403
         assert stranger.request("DELETE", teams).status == 404
         for person, name in ((member, "PRIVATE"), (stranger, "TOKEN")):
-            assert (
-                person.request("POST", "/internal/v1/secrets/check", {"secrets": [name]})[0] == 404
-            )
+            person.write("train.py")
+            assert name in person("run", "--secret", name, "train.py", status=1).stderr
         member("secrets", "delete", "TOKEN")
         assert [one["team"] for one in member.api("GET", "/api/v1/secrets")] == [True]
 

@@ -90,7 +90,7 @@ class Server:
             environment=EnvironmentPlan(portable=self.site.is_shared),
             mounts=list(mounts),
             recovery=Recovery(**recovery),
-            **(spec or {}),
+            **{"cluster": "local"} if spec is None else spec,
         )
         return Submission(id=new_id(), name=name, name_stem="run", spec=spec, variables={"A": "b"})
 

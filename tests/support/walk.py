@@ -18,6 +18,7 @@ from gridrun.snapshots.packs import PackBuilder
 from gridrun.spec.names import new_id
 from gridrun.spec.states import State
 from gridrun.spec.wire import encode
+from tests.support import pretend_cluster
 from tests.support.storage import TeamDepot, add_tree, make_tree
 
 CONTENT = b"weights"
@@ -205,6 +206,17 @@ class Things:
     def credential(self):
         self._world.api("owner", f"PUT /api/v1/credentials/{self.fresh}", self.new_credential)
         return self.fresh
+
+    @cached_property
+    def cluster(self):
+        """Open to the owner's team alone."""
+        self._world.api("operator", "POST /internal/v1/clusters", self.new_cluster)
+        return self.fresh
+
+    @property
+    def new_cluster(self):
+        settings = {**pretend_cluster.SETTINGS, "teams": [self.team]}
+        return {"name": self.fresh, "kind": "pretend", "settings": settings}
 
     @cached_property
     def made_link(self):

@@ -7,6 +7,7 @@ import pytest
 from starlette.routing import compile_path
 
 from gridrun.spec.version import AGENT_PROTOCOL
+from tests.support import pretend_cluster
 from tests.support.stepped import Server
 from tests.support.walk import Things, World
 
@@ -47,7 +48,6 @@ ROWS = [
     Row(f"GET {API}/openapi.json", SIGNED_IN),
     Row(f"HEAD {API}/openapi.json", SIGNED_IN),
     Row(f"GET {API}/server", SIGNED_IN),
-    Row(f"GET {OWN}/server", SIGNED_IN),
     Row(f"GET {API}/user", SIGNED_IN),
     Row(f"POST {API}/users", ADMINS, lambda t, _: {"name": t.fresh}),
     Row(f"PATCH {API}/users/{{owner}}", (403, 403, 403, OK, OK, 403, 404, 401), {"role": "member"}),
@@ -61,7 +61,17 @@ ROWS = [
     Row(f"GET {API}/policy", SIGNED_IN),
     Row(f"PATCH {API}/policy", OPERATORS, {"local": True}),
     Row(f"GET {API}/audit", ADMINS),
-    Row(f"POST {OWN}/clusters/local/check", MEMBERS, {}),
+    Row(f"GET {API}/clusters", SIGNED_IN),
+    Row(f"GET {API}/clusters/{{cluster}}", (OK, OK, OK, OK, OK, 404, 404, 401)),
+    Row(f"GET {API}/clusters/{{cluster}}/instance-types", (OK, OK, OK, OK, OK, 404, 404, 401)),
+    Row(f"PUT {OWN}/default-cluster", (403, OK, OK, OK, OK, 404, 404, 401), lambda t, _: t.cluster),
+    Row(f"PUT {OWN}/default-cluster", MEMBERS, ""),
+    Row(f"POST {OWN}/clusters", OPERATORS, lambda t, _: t.new_cluster),
+    Row(f"PATCH {OWN}/clusters/{{cluster}}", OPERATORS, {"settings": {}}),
+    Row(f"POST {OWN}/clusters/{{cluster}}/check", OPERATORS),
+    Row(f"GET {OWN}/clusters/{{cluster}}/logs", OPERATORS),
+    Row(f"DELETE {OWN}/clusters/{{cluster}}", OPERATORS),
+    Row(f"POST {OWN}/runs/check", MEMBERS, lambda t, who: t.submission_of(who)),
     Row(f"POST {OWN}/runs", MEMBERS, lambda t, who: t.submission_of(who)),
     Row(f"GET {API}/runs?team=true", SIGNED_IN),
     Row(f"GET {API}/runs/{{live}}", THE_TEAM),
@@ -98,6 +108,9 @@ ROWS = [
     Row(f"PUT {FILES}/{{upload}}/packs/{{new_pack}}", ITS_WRITER, lambda t, _: t.new_pack_bytes),
     Row(f"PUT {FILES}/{{upload}}/manifest", ITS_WRITER, lambda t, _: t.manifest),
     Row(f"POST {AGENT}/claim", ATTEMPTS, {"protocol": AGENT_PROTOCOL, "agent": "first"}),
+    Row(f"GET {AGENT}/briefing", ATTEMPTS),
+    Row(f"POST {AGENT}/gather", ATTEMPTS, {"address": "10.0.0.1", "port": 1}),
+    Row(f"POST {AGENT}/trouble", ATTEMPTS),
     Row(f"POST {AGENT}/hold", ATTEMPTS, "a reason"),
     Row(f"POST {AGENT}/heartbeat", ATTEMPTS),
     Row(f"POST {AGENT}/built", ATTEMPTS, {"packages": {}}),
@@ -112,7 +125,6 @@ ROWS = [
     Row(f"PUT {API}/credentials/{{fresh}}", MEMBERS, lambda t, _: t.new_credential),
     Row(f"PUT {API}/credentials/{{fresh}}?team=true", ADMINS, lambda t, _: t.new_credential),
     Row(f"DELETE {API}/credentials/{{credential}}", OWNER_ALONE),
-    Row(f"POST {OWN}/secrets/check", MEMBERS, {}),
     Row(f"POST {OWN}/links", ITS_MEMBERS, lambda t, _: t.new_link),
     Row(f"GET {OWN}/links", SIGNED_IN),
     Row(f"DELETE {OWN}/links/{{link}}", OWNER_OR_ADMIN),
@@ -152,7 +164,7 @@ class Absent(dict):
 
     def __missing__(self, name):
         value = self.things[name]
-        if name in ("new_secret", "new_credential"):
+        if name in ("new_secret", "new_credential", "new_cluster"):
             return value
         if name == "new_link":
             return Things.new_link.fget(self)
@@ -172,6 +184,7 @@ class Absent(dict):
 def world(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GRID_LOCAL_CPUS", "1000")
+        pretend_cluster.install(patch)
         with Server(tmp_path_factory.mktemp("walk") / "data", shared=True) as server:
             world = World(server, patch)
             with world.loop:

@@ -90,7 +90,7 @@ def test_an_admin_runs_their_team_and_it_is_all_on_record(shared):
     helper = Person(
         shared, name, boss("admin", "user", "add", name, "--role=viewer").stdout.strip()
     )
-    check = ("POST", "/internal/v1/clusters/local/check", {})
+    check = ("PUT", "/internal/v1/default-cluster", "local")
     assert helper.request(*check).status == 403
     boss("admin", "user", "set", name, "--role", "member")
     helper.api(*check)

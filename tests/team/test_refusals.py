@@ -94,7 +94,7 @@ def test_a_flood_of_wrong_keys_is_throttled_and_locks_nobody_out(shared):
 def test_a_client_of_another_protocol_is_told_which_side_to_upgrade(shared):
     def answer(protocol):
         headers = {"Grid-Protocol": str(protocol)}
-        return shared.admin.request("GET", "/internal/v1/server", headers=headers)
+        return shared.admin.request("GET", "/internal/v1/links", headers=headers)
 
     assert answer(CLIENT_PROTOCOL).headers["Grid-Version"] == VERSION
     assert "Have the server upgraded" in answer(CLIENT_PROTOCOL + 1).json()["message"]
@@ -110,4 +110,4 @@ def test_a_newer_client_works_until_it_asks_for_what_the_server_lacks(shared, mo
         with pytest.raises(Incompatible, match="Have the server upgraded"):
             http.json("GET", "/api/v1/novelties")
         with pytest.raises(Incompatible, match=r"'tpus'.*upgrade the server"):
-            http.json("POST", "/internal/v1/clusters/local/check", {"tpus": 1})
+            http.json("POST", "/api/v1/keys", {"tpus": 1})

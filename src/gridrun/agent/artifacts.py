@@ -6,14 +6,15 @@ import json
 import os
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from gridrun.agent.large_files import LargeFiles
 from gridrun.agent.open_files import OpenFiles
+from gridrun.agent.union import Loans, Union, folders_above
 from gridrun.agent.workspace import Changes, Signature, Workspace, signature
 from gridrun.snapshots.depot import Depot
-from gridrun.snapshots.entries import Entry, Found, Kind, Place
+from gridrun.snapshots.entries import Entry, Found, Kind, Place, check_path
 from gridrun.snapshots.manifest import Manifest
 from gridrun.snapshots.reader import Snapshot
 from gridrun.snapshots.writer import FileChanged, SnapshotWriter
@@ -42,6 +43,7 @@ class Artifacts:
         self._unfinished: set[str] = set()
         self._held: dict[str, set[str]] = {}  # deleted files, and the unfinished ones they wait for
         self._large = LargeFiles(workspace.root)
+        self._loans: Loans | None = None
 
     def restore(self, snapshot_id: str, tick: Callable[[], None]) -> tuple[int, list[str]]:
         """Go on from an earlier Attempt's sync. Gives how many files came, and which did not.
@@ -51,18 +53,43 @@ class Artifacts:
         self._last_manifest.unlink(missing_ok=True)
         snapshot = Snapshot.fetch(self._depot, snapshot_id, self._last_manifest)
         with snapshot.manifest as manifest:
-            self._unfinished = set(json.loads(manifest.meta(_UNFINISHED) or "[]"))
-            whole = [entry for entry in manifest.entries() if entry.name not in self._unfinished]
-            files = self._workspace.apply(snapshot, whole, tick)
+            self._unfinished = _unfinished_in(manifest)
+            files = self._workspace.apply(snapshot, _whole_in(manifest), tick)
         written = self._workspace.changes(at_rest=False).written
         self._stored = {path: signature(status) for path, status in written.items()}
         self._has_last = self.is_owed = True
         return files, sorted(self._unfinished)
 
+    @contextlib.contextmanager
+    def borrowing(self) -> Iterator[Union]:
+        """After `restore`. What comes into the folder in this block stays out of the syncs."""
+        own = self._workspace.changes(at_rest=False)
+        yield Union()
+        self._loans = Loans(own, self._workspace.changes(at_rest=False))
+        for path in self._loans.covered:
+            self._stored.pop(path, None)
+
+    def defend(self, union: Union) -> None:
+        """Keep the nodes that are offered later from replacing what `restore` brought."""
+        with Manifest(self._last_manifest) as manifest:
+            union.winners(_whole_in(manifest))
+
+    def borrow(self, snapshot_id: str, union: Union, tick: Callable[[], None]) -> int:
+        """Lay another node's sync over the folder, where it wins. Gives the number of files."""
+        with Snapshot.opened(self._depot, snapshot_id) as snapshot:
+            entries = union.winners(_whole_in(snapshot.manifest))
+            names = (os.fsdecode(check_path(entry.path)) for entry in entries)
+            # A sync has no entry for a folder of the code, in whose place this node may have a link.
+            for folder in sorted({above for name in names for above in folders_above(name)}):
+                path = self._workspace.root / folder
+                if path.is_symlink() or path.is_file():
+                    path.unlink()
+            return self._workspace.apply(snapshot, entries, tick)
+
     def unstored_bytes(self, changes: Changes) -> int:
         return sum(
             self._large.new_bytes(path, status)
-            for path, status in changes.written.items()
+            for path, status in self._own(changes).written.items()
             if self._stored.get(path) != signature(status)
         )
 
@@ -71,6 +98,7 @@ class Artifacts:
 
         Unless all is `at_rest`, a file that is being written keeps its last whole copy.
         """
+        changes = self._own(changes)
         now = {path: signature(status) for path, status in changes.written.items()}
         self.problems = list(changes.unreadable)
         if now == self._stored and changes.deleted == self._deleted and not self.is_owed:
@@ -120,6 +148,9 @@ class Artifacts:
                 if awaited and (before := whole_copy(path)) and _has_its_folders(path, now):
                     writer.add_entry(before)
                     stored[path], held[path] = None, awaited
+            for path in sorted(self._loans.covered - stored.keys() if self._loans else ()):
+                if before := whole_copy(path):
+                    writer.add_entry(before)
             for path in changes.deleted - stored.keys():
                 writer.add_entry(Entry(os.fsencode(path), Kind.DELETED))
             if unfinished:
@@ -129,6 +160,14 @@ class Artifacts:
         self._stored, self._deleted, self._unfinished = stored, changes.deleted, unfinished
         self._held, self._has_last, self.is_owed = held, True, False
         return snapshot
+
+    def _own(self, changes: Changes) -> Changes:
+        if self._loans is None:
+            return changes
+        covered = len(self._loans.covered)
+        changes = self._loans.without(changes)
+        self.is_owed |= len(self._loans.covered) != covered
+        return changes
 
     def _add(
         self,
@@ -182,9 +221,15 @@ class Artifacts:
         return os.fsencode(target)
 
 
+def _unfinished_in(manifest: Manifest) -> set[str]:
+    return set(json.loads(manifest.meta(_UNFINISHED) or "[]"))
+
+
+def _whole_in(manifest: Manifest) -> list[Entry]:
+    unfinished = _unfinished_in(manifest)
+    return [entry for entry in manifest.entries() if entry.name not in unfinished]
+
+
 def _has_its_folders(path: str, now: dict[str, Signature]) -> bool:
     """False if a file or a link has taken the place of one."""
-    while path := os.path.dirname(path):
-        if path in now and not stat.S_ISDIR(now[path][0]):
-            return False
-    return True
+    return all(stat.S_ISDIR(now[above][0]) for above in folders_above(path) if above in now)

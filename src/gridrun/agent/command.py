@@ -11,7 +11,7 @@ from gridrun.spec.protocol import PLACEMENT_VARIABLE, Assignment, Briefing
 from gridrun.spec.run import INTERPRETERS
 
 # Each of these libraries would start a thread for every core of the machine.
-_THREAD_COUNTS = (
+THREAD_COUNTS = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -47,7 +47,7 @@ def experiment_variables(
     allocation = assignment.allocation
     asked = base.get("OMP_NUM_THREADS", "")
     threads = asked if asked.isdecimal() and int(asked) else str(allocation.threads)
-    defaults = {**dict.fromkeys(_THREAD_COUNTS, threads), "PYTHONUNBUFFERED": "1"}
+    defaults = {**dict.fromkeys(THREAD_COUNTS, threads), "PYTHONUNBUFFERED": "1"}
     gpu_order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if allocation.gpus else {}
     return {
         **base,

@@ -28,9 +28,17 @@ class Ended(Exception):
     """The Attempt ends here, with this outcome."""
 
     def __init__(
-        self, state: State, reason: str, exit_code: int | None = None, cause: Cause | None = None
+        self,
+        state: State,
+        reason: str,
+        exit_code: int | None = None,
+        cause: Cause | None = None,
+        *,
+        is_echo: bool = False,
     ) -> None:
-        self.outcome = Outcome(state=state, reason=reason, exit_code=exit_code, cause=cause)
+        self.outcome = Outcome(
+            state=state, reason=reason, exit_code=exit_code, cause=cause, is_echo=is_echo
+        )
 
 
 class _Stop(NamedTuple):
@@ -59,6 +67,11 @@ class Commands:
     def seconds(self) -> float:
         """From the first command after the build to the last. A laptop's sleep does not count."""
         return 0 if self._started is None else (self._finished or time.monotonic()) - self._started
+
+    @property
+    def stopping_seconds(self) -> float | None:
+        """Since it was told to stop, if it was."""
+        return None if self._stop is None else time.monotonic() - self._stop.at
 
     def stop(
         self, state: State, reason: str, cause: Cause | None = None, *, within: float = math.inf
@@ -90,11 +103,13 @@ class Commands:
         *,
         build_copy: Path | None = None,
         is_farewell: bool = False,
+        look: Callable[[], None] = lambda: None,
     ) -> Exit:
         """Raises Ended if it was stopped, and OSError if it cannot start.
 
         `build_copy` makes it a step of a build, whose output goes to that file too.
         A farewell command starts even after a stop, and is then killed when the grace period ends.
+        `look` is called ten times a second.
         """
         if not is_farewell:
             self.check_not_stopped()
@@ -119,6 +134,7 @@ class Commands:
 
         def watch() -> float | None:
             nonlocal obeyed
+            look()
             look_at_memory()
             self._look_at_time()
             if obeyed is None and (stop := self._stop) and time.monotonic() >= spared_until:
@@ -133,7 +149,7 @@ class Commands:
         try:
             ended = self._bench.supervisor.run(job, watch)
         except SupervisorLost as error:
-            self._note_kill()
+            self.note_kill()
             raise Ended(State.FAILED, str(error), cause="lost") from error
         finally:
             self._finished = time.monotonic()
@@ -142,7 +158,7 @@ class Commands:
         if ended.outlived_grace or (
             by_signal and not (obeyed and ended.code == 128 + signal.SIGTERM)
         ):
-            self._note_kill()
+            self.note_kill()
         self._bench.supervisor.main = None
         # At a shutdown the script gets SIGTERM too, and may exit 0 before ours is sent.
         if not is_after_stop and self._stop and self._stop.cause == "preempted":
@@ -169,10 +185,11 @@ class Commands:
             # What hears may be a mere launcher, such as torchrun, or a daemon beside the script.
             self.syncer.distrust(at_risk(deaf, hearing), at_risk(hearing, ()))
         else:
-            self._note_kill()
+            self.note_kill()
         return True
 
-    def _note_kill(self) -> None:
+    def note_kill(self) -> None:
+        """No Attempt is to go on from the folder as it lies from now on."""
         if self.syncer is not None:
             self.syncer.may_be_cut.set()
 

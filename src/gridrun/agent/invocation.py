@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from gridrun.agent.bench import Bench
 from gridrun.agent.command import experiment_variables
+from gridrun.agent.launchers.plan import with_grace
 from gridrun.agent.workspace import Workspace
 from gridrun.spec.datastores import with_paths
 from gridrun.spec.protocol import Assignment, Briefing
@@ -43,6 +44,7 @@ def script_variables(
         env["GRID_SCRATCH"] = os.path.normpath(workspace.start / bench.relocated(spec.scratch_path))
     if bench.datastores_folder:
         env["GRID_DATASTORES"] = bench.datastores_folder
+    env = with_grace(env, spec.grace)
     if spec.recovery.auto_resume:
         from gridrun.agent.frameworks import with_resume_hooks
 

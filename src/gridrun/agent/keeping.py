@@ -1,13 +1,14 @@
 """A working folder between Attempts: brought back at the start, and stored or kept at the end."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from gridrun.agent.artifacts import Artifacts
 from gridrun.agent.bench import Bench
 from gridrun.agent.workspace import Changes, Workspace
 from gridrun.spec.errors import Conflict, Damaged, GridError
-from gridrun.spec.protocol import Assignment
+from gridrun.spec.protocol import Assignment, ResumePoint
 from gridrun.spec.units import count
 
 _NAMED_FILES = 5
@@ -30,23 +31,45 @@ class Keeper:
         self._placement = placement
 
     def bring_back(self, say: Callable[[str], None], tick: Callable[[], None]) -> None:
-        """Restore what the last Attempt left, and say how this one starts."""
+        """Restore what the last Attempt left on all nodes, and say how this one starts."""
         assignment = self._assignment
-        attempt = assignment.attempt
-        own = next((one for one in assignment.resume_from if one.node == assignment.node), None)
-        if own is None:
-            if attempt > 1:
-                say(f"Attempt {attempt} starts in a fresh working folder.")
-            return
-        earlier, self.restoring = own.attempt, own.snapshot
+        attempt, points = assignment.attempt, assignment.resume_from
+        own = next((one for one in points if one.node == assignment.node), None)
+        if not points and attempt > 1:
+            say(f"Attempt {attempt} starts in a fresh working folder.")
+        if own is not None:
+            with self._reading(own):
+                files, unfinished = self._artifacts.restore(own.snapshot, tick)
+            left = f" Left out, as they were being written: {_some(unfinished)}."
+            stored = f"{count(files, 'file')} that Attempt {own.attempt} stored"
+            say(f"Attempt {attempt} goes on from {stored}.{left if unfinished else ''}")
+        if any(one is not own for one in points):
+            files = self._borrow(own, tick)
+            say(f"Attempt {attempt} has {count(files, 'file')} that other nodes stored.")
+
+    def _borrow(self, own: ResumePoint | None, tick: Callable[[], None]) -> int:
+        files = 0
+        with self._artifacts.borrowing() as union:
+            for point in self._assignment.resume_from:
+                tick()
+                with self._reading(point):
+                    if point is own:
+                        self._artifacts.defend(union)
+                    else:
+                        files += self._artifacts.borrow(point.snapshot, union, tick)
+        return files
+
+    @contextlib.contextmanager
+    def _reading(self, point: ResumePoint) -> Iterator[None]:
+        self.restoring = point.snapshot
         try:
-            files, unfinished = self._artifacts.restore(own.snapshot, tick)
+            yield
         except (GridError, OSError) as error:
             kind = Damaged if isinstance(error, Damaged) else GridError
-            raise kind(f"the files of Attempt {earlier} were not restored: {error}") from error
-        left = f" Left out, as they were being written: {_some(unfinished)}." if unfinished else ""
-        stored = f"{count(files, 'file')} that Attempt {earlier} stored"
-        say(f"Attempt {attempt} goes on from {stored}.{left}")
+            whose = f" on node {point.node}" if self._assignment.nodes > 1 else ""
+            raise kind(
+                f"the files of Attempt {point.attempt}{whose} were not restored: {error}"
+            ) from error
 
     def store(self, note: Callable[[str], None]) -> str | None:
         """The last snapshot, if one is needed. What cannot be stored is kept on this machine."""

@@ -10,8 +10,7 @@ from gridrun.server import recovery, runs, views
 from gridrun.server.api.access import Member, Site, Viewer
 from gridrun.server.api.bodies import as_json, read_json
 from gridrun.server.api.schema import shapes
-from gridrun.spec.errors import InvalidInput
-from gridrun.spec.run import Needs, Submission
+from gridrun.spec.run import Submission
 from gridrun.spec.units import MIB
 from gridrun.spec.views import LISTED_EXPERIMENTS, ExperimentView, RunSummary, RunView
 
@@ -103,7 +102,6 @@ async def check_run(request: Request, site: Site, user: Member) -> Response:
 @internal.post("/runs")
 async def submit_run(request: Request, site: Site, user: Member) -> Response:
     submission = await read_json(request, Submission, 16 * MIB)
-    _check_sizes(submission.spec.needs)
     return await as_json(lambda: {"name": runs.submit(site, user, submission)})
 
 
@@ -172,10 +170,3 @@ async def artifact_sets(
     site: Site, user: Viewer, name: str, attempt: OptionalNumber = None
 ) -> Response:
     return await as_json(views.artifact_sets, site, user, name, attempt)
-
-
-def _check_sizes(needs: Needs) -> None:
-    """JSON's integers have no bound, and sizes are reckoned with as floats."""
-    for name, size in (("memory", needs.memory), ("scratch", needs.scratch)):
-        if abs(size or 0) >= 2**63:
-            raise InvalidInput(f"The size of {name} is more than any machine has. Give less.")

@@ -1,0 +1,54 @@
+"""A kind of cluster that exists only in a test."""
+
+from gridrun.backends.base import load_backend
+from gridrun.server import clusters
+from gridrun.spec.errors import InvalidInput, Unavailable
+from gridrun.spec.run import Allocation
+from tests.support.stepped import RecordingBackend
+
+SETTINGS = {"server_url": "http://grid.invalid"}
+
+
+class PretendBackend(RecordingBackend):
+    def __init__(self, context):
+        super().__init__()
+        self.context, self.is_away, self.is_closed = context, False, False
+        if "nonsense" in context.settings:
+            raise InvalidInput("There is no such setting.")
+
+    def describe(self):
+        return "plenty"
+
+    def instance_types(self):
+        return []
+
+    def check(self):
+        status = "failed" if self.context.secret == "wrong" else "ok"
+        return [{"name": "access", "status": status, "detail": "It was asked."}]
+
+    def resolve(self, needs):
+        return needs
+
+    def admit(self, needs, held, *, alone):
+        return Allocation(cpus=1, threads=1, nodes=needs.nodes)
+
+    def observe(self):
+        if self.is_away:
+            raise Unavailable("It does not answer.")
+        return super().observe()
+
+    def is_empty(self):
+        return not self.observed
+
+    def forget(self, run):
+        pass
+
+    def close(self):
+        self.is_closed = True
+
+
+def install(monkeypatch):
+    def load(kind, context):
+        return PretendBackend(context) if kind == "pretend" else load_backend(kind, context)
+
+    monkeypatch.setattr(clusters, "load_backend", load)
