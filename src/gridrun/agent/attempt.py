@@ -3,9 +3,8 @@
 import contextlib
 import dataclasses
 import math
-import os
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from gridrun.agent.artifacts import Artifacts
 from gridrun.agent.background import beside
@@ -14,6 +13,11 @@ from gridrun.agent.command import command_line, why_it_cannot_start
 from gridrun.agent.commands import BuildCommands, Commands, Ended
 from gridrun.agent.invocation import script_args, script_variables
 from gridrun.agent.keeping import Keeper
+from gridrun.agent.launchers.endings import may_have_cut_files
+from gridrun.agent.launchers.group import Group, identity_variables
+from gridrun.agent.launchers.joining import joined, package_probe
+from gridrun.agent.launchers.plan import Plan, needs_group, plan
+from gridrun.agent.launchers.watch import WorkerWatch
 from gridrun.agent.reporting import ServerLink
 from gridrun.agent.supervised import Exit, SupervisorLost
 from gridrun.agent.syncing import Syncer, sync_interval
@@ -31,11 +35,12 @@ from gridrun.spec.protocol import (
     Report,
 )
 from gridrun.spec.states import State
-from gridrun.spec.units import MIB
+
+if TYPE_CHECKING:
+    from gridrun.agent.failures import Failure
 
 _ABORTED = "stopped, as another node did not succeed"
 _GRACE_SHARE = 0.5
-_NEARLY_FULL = 4 * MIB
 
 
 class Attempt:
@@ -58,6 +63,9 @@ class Attempt:
         self._outcome = Outcome(state=State.SUCCEEDED)
         self._exit_code: int | None = None
         self._notes: list[str] = []
+        self._workers: WorkerWatch | None = None
+        self._logged_before_abort: bytes | None = None
+        self._script_log_start = 0
 
     def run(self) -> Report:
         artifacts, resumable, damaged_sync = None, True, None
@@ -73,12 +81,16 @@ class Attempt:
             except Damaged as error:
                 damaged_sync = keeper.restoring
                 raise Ended(State.FAILED, str(error), cause="lost") from error
-            argv, env = self._invocation(workspace, python, env)
+            args = script_args(self._spec, self._assignment, self._bench, workspace)
+            argv = command_line(self._spec.script, args, python)
             interval = sync_interval(self._briefing.variables)
-            syncer = self.commands.syncer = Syncer(workspace, stored, interval, self._link.add_sync)
-            syncer.is_in_doubt = self.commands.is_in_doubt
-            with beside(syncer.run):
-                self._work(workspace, argv, env)
+            with joined(self._spec, self._assignment, self._launch.address, self._gather) as group:
+                env |= identity_variables(group)
+                script = self._plan(group, argv, env, python, workspace)
+                syncer = Syncer(workspace, stored, interval, self._link.add_sync)
+                syncer.is_in_doubt, self.commands.syncer = self._is_in_doubt, syncer
+                with beside(syncer.run):
+                    self._work(workspace, script, env)
             resumable = syncer.finish()
             artifacts = keeper.store(self._notes.append)
         for note in self._notes:
@@ -118,8 +130,16 @@ class Attempt:
             )
         elif orders.preempt:
             self.preempt("by `grid preempt`")
-        elif orders.abort and self._outcome.state == State.SUCCEEDED:
+        elif orders.abort and self._outcome.state == State.SUCCEEDED and not self._is_winding_up():
+            if self._logged_before_abort is None:
+                self._logged_before_abort = self._log.tail(self._script_log_start)
             self.commands.stop(State.FAILED, _ABORTED)
+
+    def _is_winding_up(self) -> bool:
+        return self._workers is not None and self._workers.is_winding_up
+
+    def _is_in_doubt(self) -> bool:
+        return self.commands.is_in_doubt() or self._is_winding_up()
 
     def _listening(self) -> contextlib.AbstractContextManager[None]:
         if not (cloud := self._launch.cloud):
@@ -152,32 +172,30 @@ class Attempt:
         env = script_variables(base, briefing, assignment, placement, bench, workspace)
         return workspace, prepared.python, env
 
-    def _invocation(
-        self, workspace: Workspace, python: str | None, env: dict[str, str]
-    ) -> tuple[list[str], dict[str, str]]:
-        """In a group, it waits until all nodes are ready."""
-        assignment = self._assignment
-        args = script_args(self._spec, assignment, self._bench, workspace)
-        argv = command_line(self._spec.script, args, python)
-        if assignment.nodes > 1:
-            me = Peer(address=self._launch.address, port=0, gpus=len(assignment.allocation.gpus))
-            self._link.gather(me, self.commands.check_not_stopped)
-        return argv, env
+    def _gather(self, me: Peer) -> list[Peer]:
+        return self._link.gather(me, self.commands.check_not_stopped)
 
-    def _work(self, workspace: Workspace, argv: list[str], env: dict[str, str]) -> None:
+    def _plan(
+        self,
+        group: Group,
+        argv: list[str],
+        env: dict[str, str],
+        python: str | None,
+        workspace: Workspace,
+    ) -> Plan:
+        def has_package(python: str, package: str) -> bool:
+            return not self._command(package_probe(python, package), workspace, env).status
+
+        if not needs_group(self._spec):
+            return Plan(argv, env)
+        return plan(self._briefing, group, argv, env, python, has_package)
+
+    def _work(self, workspace: Workspace, script: Plan, env: dict[str, str]) -> None:
         actions = self._spec.actions
         with self._recorded():
             for action in actions.experiment_start:
                 self._act("on_experiment_start", action, workspace, env)
-            since = self._log.size
-            try:
-                ended = self._command(argv, workspace, env)
-            except Ended as stopped:
-                self._exit_code = stopped.outcome.exit_code
-                raise
-            self._exit_code = ended.code
-            if ended.status:
-                raise Ended(State.FAILED, self._explain(ended, since, workspace), cause="script")
+            self._run_script(workspace, script)
         for action in actions.experiment_end:
             with self._recorded():
                 self._act("on_experiment_end", action, workspace, env)
@@ -185,13 +203,60 @@ class Attempt:
             if self._bench.supervisor.sweep(self._spec.grace):
                 self._say("Ended the processes that the Experiment left running.")
 
+    def _run_script(self, workspace: Workspace, script: Plan) -> None:
+        for remark in script.remarks:
+            self._say(remark)
+        since = self._script_log_start = self._log.size
+        if script.ends_with_a_worker:
+            self._workers = WorkerWatch(self._log, lambda: self._tell_of_worker(workspace))
+        try:
+            ended = self._command(script.argv, workspace, script.env, look=self._look_at_workers)
+        except Ended as stopped:
+            self._exit_code = stopped.outcome.exit_code
+            self._note_launchers_kills(None)
+            self._raise_own_error(stopped, workspace)
+            raise
+        else:
+            self._exit_code = ended.code
+            if ended.status:
+                reason, self._exit_code, is_echo = self._explain(ended, since, workspace)
+                self._note_launchers_kills(reason)
+                raise Ended(State.FAILED, reason, cause="script", is_echo=is_echo)
+        finally:
+            self._workers = None
+
+    def _look_at_workers(self) -> None:
+        if self._workers is not None and self.commands.stopping_seconds is None:
+            self._workers.look()
+
+    def _tell_of_worker(self, workspace: Workspace) -> None:
+        from gridrun.agent.failures import error_so_far
+
+        error = error_so_far(self._log.tail(self._script_log_start), workspace)
+        self._announce(is_echo=error is not None and error.is_echo)
+
+    def _note_launchers_kills(self, reason: str | None) -> None:
+        tail, stopping = self._log.tail(self._script_log_start), self.commands.stopping_seconds
+        if may_have_cut_files(tail, reason=reason, stopping_seconds=stopping or 0):
+            self.commands.note_kill()
+
+    def _raise_own_error(self, stopped: Ended, workspace: Workspace) -> None:
+        """A script that raised may hang on its way out, until the peers that miss it stop it."""
+        if self._logged_before_abort and _is_abort(stopped.outcome):
+            from gridrun.agent.failures import error_so_far
+
+            error = error_so_far(self._logged_before_abort, workspace)
+            if error is not None and not error.is_echo:
+                self._exit_code = error.exit_code
+                raise Ended(State.FAILED, error.reason, cause="script") from stopped
+
     def _act(self, hook: str, action: str, workspace: Workspace, env: dict[str, str]) -> None:
         self._say(f"{hook}: {action}")
         since = self._log.size
         is_farewell = hook == "on_experiment_end"
         ended = self._command(["bash", "-e", "-c", action], workspace, env, is_farewell=is_farewell)
         if ended.status:
-            why = self._explain(ended, since, workspace)
+            why = self._explain(ended, since, workspace).reason
             shown = self.commands.hide(action)[:200]
             raise Ended(State.FAILED, f"the {hook} action `{shown}` failed: {why}", cause="script")
 
@@ -202,35 +267,19 @@ class Attempt:
         env: dict[str, str],
         *,
         is_farewell: bool = False,
+        look: Callable[[], None] = lambda: None,
     ) -> Exit:
         try:
-            return self.commands.run(argv, workspace.start, env, self._log, is_farewell=is_farewell)
+            return self.commands.run(
+                argv, workspace.start, env, self._log, is_farewell=is_farewell, look=look
+            )
         except OSError as error:
             raise Ended(State.FAILED, why_it_cannot_start(error, argv, workspace.start)) from error
 
-    def _explain(self, ended: Exit, since: int, workspace: Workspace) -> str:
-        from gridrun.agent.diagnosis import explain_exit
-        from gridrun.spec.left_out import advice_for_failure
-        from gridrun.spec.remote_advice import for_portable_run
+    def _explain(self, ended: Exit, since: int, workspace: Workspace) -> "Failure":
+        from gridrun.agent.failures import read_failure
 
-        tail, code, status = self._log.tail(since), self._spec.code, ended.status
-        reason = explain_exit(
-            exit_code=status if status > 0 else None,
-            signal=-status if status < 0 else None,
-            log_tail=tail.replace(os.fsencode(workspace.start) + b"/", b""),
-        )
-        advice = advice_for_failure(
-            tail.decode(errors="replace"),
-            code.left_out,
-            root=code.root,
-            start_folder=code.start_folder,
-            working_root=str(workspace.root),
-        )
-        if advice and self._spec.environment.portable:
-            advice = for_portable_run(advice)
-        if shutil.disk_usage(self._bench.folder).free < _NEARLY_FULL:
-            advice = "The disk of GRID_HOME is full, so the log may lack its end."
-        return f"{reason.rstrip('.')}. {advice}" if advice else reason
+        return read_failure(ended, self._log.tail(since), self._spec, workspace, self._bench.folder)
 
     @contextlib.contextmanager
     def _recorded(self) -> Iterator[None]:
@@ -244,9 +293,13 @@ class Attempt:
             failed = Outcome(state=State.FAILED, reason=str(error), cause=cause)
             outcome = error.outcome if isinstance(error, Ended) else failed
             if self._outcome.state == State.SUCCEEDED:
-                if outcome.reason is not None and outcome.reason.startswith(_ABORTED):
+                if _is_abort(outcome):
                     outcome = dataclasses.replace(outcome, state=State.CANCELLED, is_echo=True)
                 self._outcome = outcome
                 self._announce(is_echo=outcome.is_echo)
             elif outcome.reason != self._outcome.reason:
                 self._notes.append(f"Also, {outcome.reason}")
+
+
+def _is_abort(outcome: Outcome) -> bool:
+    return outcome.reason is not None and outcome.reason.startswith(_ABORTED)

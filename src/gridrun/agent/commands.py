@@ -155,8 +155,10 @@ class Commands:
             self._finished = time.monotonic()
         # A script that handled our SIGTERM may well end by that signal, having saved its state.
         by_signal = ended.code - 128 in signal.valid_signals()
+        # In a group, a Python may hear of SIGTERM from a peer, and exit so before ours is sent.
+        has_agreed = self._spec.needs.nodes > 1 and ended.status > 0 and not needs_terminal(argv)
         if ended.outlived_grace or (
-            by_signal and not (obeyed and ended.code == 128 + signal.SIGTERM)
+            by_signal and not ((obeyed or has_agreed) and ended.code == 128 + signal.SIGTERM)
         ):
             self.note_kill()
         self._bench.supervisor.main = None

@@ -1,10 +1,13 @@
 """Say in one line why a script failed, from how it exited and the end of its log."""
 
+import itertools
 import posixpath
 import re
 from signal import Signals
+from typing import NamedTuple
 
-from gridrun.agent.tracebacks import Frame, Traceback, find_tracebacks
+from gridrun.agent.launchers.endings import misses_a_peer
+from gridrun.agent.tracebacks import Frame, find_tracebacks
 from gridrun.spec.terminal_text import one_line, visible_lines
 
 MAX_REASON = 300
@@ -40,17 +43,33 @@ _JULIA_PLACE = re.compile(r"(?: @ (?:\S++ )?|^in expression starting at )([/~].*
 _JULIA_LIBRARY = ("/packages/", "/share/julia/")
 
 
+class _Worker(NamedTuple):
+    status: int  # below 0, the signal that ended it
+    reason: str
+
+
 def explain_exit(*, exit_code: int | None, signal: int | None, log_tail: bytes) -> str:
     """An Experiment's `reason`: one printable line of at most MAX_REASON characters."""
     return one_line(_explain(exit_code, signal, visible_lines(log_tail)), MAX_REASON)
 
 
+def worker_exit_code(log_tail: bytes) -> int | None:
+    """As a shell would give it, if the log ends with a launcher's report. That exits with 1."""
+    worker = _worker_failure(visible_lines(log_tail))
+    return worker and (worker.status if worker.status >= 0 else 128 - worker.status)
+
+
+def uncaught_error(log_tail: bytes) -> str | None:
+    """The Python exception with which the log ends, if it does."""
+    lines = visible_lines(log_tail)
+    error = _python_error(_of_rank(lines, _first_rank_to_fail(lines)), _LINES_AFTER_HANDLED)
+    return error and one_line(error, MAX_REASON)
+
+
 def _explain(exit_code: int | None, signal: int | None, lines: list[str]) -> str:
-    plain = _of_rank(lines, _first_rank_to_fail(lines))
-    tracebacks = find_tracebacks(plain)
-    if signal is None and tracebacks and (reason := _worker_failure(lines, plain, tracebacks)):
-        return reason
-    return _explain_process(exit_code, signal, plain)
+    if signal is None and (worker := _worker_failure(lines)):
+        return worker.reason
+    return _explain_process(exit_code, signal, _of_rank(lines, _first_rank_to_fail(lines)))
 
 
 def _explain_process(exit_code: int | None, signal: int | None, lines: list[str]) -> str:
@@ -71,11 +90,16 @@ def _explain_process(exit_code: int | None, signal: int | None, lines: list[str]
 
 
 def _first_rank_to_fail(lines: list[str]) -> int | None:
-    """The others usually fail only because they lost this one."""
+    """The others usually fail only because they lost this one, and may be quicker to say so."""
+    raised: list[int] = []
+    echoes: set[int] = set()
     for line in lines[-400:]:
-        if (prefix := _RANK.match(line)) and prefix[1] and "Traceback (most recent" in line:
-            return int(prefix[1])
-    return None
+        if (prefix := _RANK.match(line)) and prefix[1]:
+            if "Traceback (most recent" in line:
+                raised.append(int(prefix[1]))
+            elif not line[prefix.end() :].startswith(" ") and misses_a_peer(line[:1000]):
+                echoes.add(int(prefix[1]))
+    return min(raised, key=lambda rank: rank in echoes, default=None)
 
 
 def _of_rank(lines: list[str], rank: int | None) -> list[str]:
@@ -90,35 +114,49 @@ def _of_rank(lines: list[str], rank: int | None) -> list[str]:
     return kept
 
 
-def _worker_failure(lines: list[str], plain: list[str], tracebacks: list[Traceback]) -> str | None:
+def _worker_failure(lines: list[str]) -> _Worker | None:
     """The worker's own failure, where the log ends with a launcher's report of it."""
+    first = _first_rank_to_fail(lines)
+    plain = _of_rank(lines, first)
+    if not (tracebacks := find_tracebacks(plain)):
+        return None
     launcher = next((t for t in reversed(tracebacks) if "ChildFailedError" in t.error), None)
     if launcher is None:
         launcher = tracebacks[-1]
         status = _CHILD_STATUS.search(launcher.error)
         if not status or launcher.own_frame() or any(plain[launcher.end :]):
             return None
-        return _explain_process(int(status[1]), None, plain[: launcher.start])
-    cause = _root_cause(plain[launcher.end :])
-    if "rank" not in cause or "exitcode" not in cause:
+        code = int(status[1])
+        return _Worker(code, _explain_process(code, None, plain[: launcher.start]))
+    if not (failed := _failed_ranks(plain[launcher.end :])):
         return None
-    rank, code = cause["rank"], cause["exitcode"]
+    rank, code = failed.pop()
     # Of workers that fail within one of its polls, torchrun blames the lowest rank.
-    if code == 1 and (first := _first_rank_to_fail(lines)) is not None:
-        rank = first
+    blamed = _failure_of(lines, first if code == 1 and first is not None else rank, code)
+    # It ends the rest itself, with SIGTERM.
+    others = (one for one in failed if one[1] not in (1, -Signals.SIGTERM))
+    if misses_a_peer(blamed.reason) and (other := next(others, None)):
+        return _failure_of(lines, *other)
+    return blamed
+
+
+def _failure_of(lines: list[str], rank: int, status: int) -> _Worker:
     own = _of_rank(lines, rank)
     starts = [t.start for t in find_tracebacks(own) if "ChildFailedError" in t.error]
     own = own[: starts[-1]] if starts else own
-    reason = _explain_process(code, -code if code < 0 else None, own)
-    return f"rank {rank} {reason}" if reason.startswith(("killed by", "exited with")) else reason
+    reason = _explain_process(status, -status if status < 0 else None, own)
+    is_bare = reason.startswith(("killed by", "exited with"))
+    return _Worker(status, f"rank {rank} {reason}" if is_bare else reason)
 
 
-def _root_cause(report: list[str]) -> dict[str, int]:
-    """The rank and exit code at the end of torchrun's report, unless more output follows it."""
+def _failed_ranks(report: list[str]) -> list[tuple[int, int]]:
+    """(rank, status) from torchrun's report, its root cause last. None if more output follows."""
     rules = [index for index, line in enumerate(report) if line.startswith("=====")]
     if not rules or _lines_of_output(report[rules[-1] + 1 :]) > _LINES_AFTER_UNCAUGHT:
-        return {}
-    return {field[1]: int(field[2]) for field in map(_ROOT_CAUSE_FIELD.match, report) if field}
+        return []
+    fields = filter(None, map(_ROOT_CAUSE_FIELD.match, report))
+    pairs = itertools.pairwise(fields)
+    return [(int(a[2]), int(b[2])) for a, b in pairs if (a[1], b[1]) == ("rank", "exitcode")]
 
 
 def _killed_by(signal: int, last: str) -> str:

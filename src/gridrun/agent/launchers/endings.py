@@ -2,9 +2,6 @@
 
 import re
 
-from gridrun.agent.tracebacks import find_tracebacks
-from gridrun.spec.terminal_text import visible_lines
-
 _PEER_IS_GONE = re.compile(
     r"Connection (?:closed|reset) by (?:remote )?peer"
     r"|gloo.*(?:Timed out|Read error|Broken pipe|Socket (?:unexpectedly )?closed)"
@@ -18,33 +15,27 @@ _PEER_IS_GONE = re.compile(
 _AGREED_TO_STOP = re.compile(r"(?:rank \d+ )?exited with code 143\b")
 _DEEPSPEED_LOG = rb"\[[\d :,-]{23}\] \[(?:INFO|ERROR)\] \[launch\.py:[^\]\n]{1,40}\] "
 _ENDS_SIBLINGS = re.compile(rb"Sending process \d+ closing signal|\] Killing subprocess \d+")
-_KILLS = re.compile(
-    rb"forcefully exiting via|(?:exitcode *:|exits with return code =) -(?!15\b)\d"
-)
+_WORKER_FAILED = re.compile(rb"\] failed \(exitcode: -?\d+\) local_rank: ")
+_KILLS = re.compile(rb"forcefully exiting via|(?:exitcode *:|exits with return code =) -(?!15\b)\d")
 _DEEPSPEED_LINE = re.compile(_DEEPSPEED_LOG + rb".*\n?")
 _DEEPSPEED_SIGNAL = re.compile(rb"exits with return code = (-\d{1,2})\s*\Z")
 _DEEPSPEED_PATIENCE = 30
-_RANK = re.compile(r"^\[rank\d+\]: ?")
+
+
+def misses_a_peer(error: str) -> bool:
+    return bool(_PEER_IS_GONE.search(error))
 
 
 def is_echo(reason: str, tail: bytes) -> bool:
     """Whether a command failed only because a peer went away."""
     # Native code that aborts has said why many lines before.
     told = tail.decode(errors="replace") if "SIGABRT" in reason else reason
-    return bool(_PEER_IS_GONE.search(told) or _AGREED_TO_STOP.match(reason))
+    return misses_a_peer(told) or bool(_AGREED_TO_STOP.match(reason))
 
 
 def is_ending_workers(log: bytes) -> bool:
     """Unless the launcher was told to stop, one has failed. The others get up to 30 s."""
-    return bool(_ENDS_SIBLINGS.search(log))
-
-
-def ends_with_own_error(tail: bytes) -> bool:
-    """As does the log of a process that has raised, and hangs on its way out."""
-    lines = [_RANK.sub("", line) for line in visible_lines(tail) if line]
-    found = [one for one in find_tracebacks(lines) if not one.aside]
-    is_last = bool(found) and found[-1].end >= len(lines)
-    return is_last and not _PEER_IS_GONE.search(found[-1].error)
+    return bool(_ENDS_SIBLINGS.search(log) or _WORKER_FAILED.search(log))
 
 
 def may_have_cut_files(tail: bytes, *, reason: str | None, stopping_seconds: float) -> bool:
@@ -54,7 +45,7 @@ def may_have_cut_files(tail: bytes, *, reason: str | None, stopping_seconds: flo
     if reason is None:
         # DeepSpeed kills without a word.
         return stopping_seconds >= _DEEPSPEED_PATIENCE and b"] Killing subprocess" in tail
-    return is_ending_workers(tail) and not _AGREED_TO_STOP.match(reason)
+    return bool(_ENDS_SIBLINGS.search(tail)) and not _AGREED_TO_STOP.match(reason)
 
 
 def as_of_the_worker(status: int, tail: bytes) -> tuple[int, bytes]:

@@ -63,16 +63,17 @@ def plan(
         package = MODULES[choice.launcher].partition(".")[0]
         if python is not None and has_package(python, package):
             line, is_ours = launch_line(choice.launcher, python, argv, group, processes), True
-        elif choice.is_default:
+        elif choice.is_default and (spec.procs_per_node or 1) == 1:
             processes = 1
             remarks.append(
                 "The Run's Python has no torch, so the script runs without torchrun: "
                 "once on each node, with RANK and WORLD_SIZE set."
             )
         else:
+            asked = "--procs_per_node" if choice.is_default else f"--launcher {choice.launcher}"
             raise GridError(
-                f"--launcher {choice.launcher} needs the package {package}, which the Run's Python "
-                "lacks; install it, or give --launcher none to run the script once on each node"
+                f"{asked} needs the package {package}, which the Run's Python lacks; "
+                "install it, or give --launcher none to run the script once on each node"
             )
     elif own and spec.launcher != "none":
         line = own_line(own[0], argv, own[1], group, processes)
