@@ -30,6 +30,8 @@ class Postgres:
             os.chown(path, _NOBODY, _NOBODY)
         options = ["--no-sync", "-U", "grid", "--pwfile=password", "-A", "password", "-E", "UTF8"]
         self._run("initdb", *options, "--no-locale", "data").wait()
+        # `host` says who can reach it: on the test bed, pods.
+        (folder / "data/pg_hba.conf").write_text("host all all all password\n")
 
     def url(self, name):
         return f"postgresql://grid:{PASSWORD}@{self.host}:{self.port}/{name}"

@@ -24,8 +24,8 @@ TOOLS = Path(__file__).parents[2] / ".tools"
 
 
 @contextlib.contextmanager
-def minio(folder, *, region=None):
-    service = S3(free_port(), region or "us-east-1")
+def minio(folder, *, region=None, address="127.0.0.1"):
+    service = S3(free_port(), region or "us-east-1", address)
     variables = {
         "MINIO_ROOT_USER": service.variables["AWS_ACCESS_KEY_ID"],
         "MINIO_ROOT_PASSWORD": service.variables["AWS_SECRET_ACCESS_KEY"],
@@ -66,9 +66,9 @@ def free_port():
 class _Service:
     """`put` and `delete` go around obstore, so they take any key that the service takes."""
 
-    def __init__(self, port):
+    def __init__(self, port, address="127.0.0.1"):
         self.port = port
-        self.host = f"127.0.0.1:{port}"
+        self.host = f"{address}:{port}"
         self._names = (f"bucket{number}" for number in itertools.count(1))
 
     def open(self, url):
@@ -90,8 +90,8 @@ class _Service:
 
 
 class S3(_Service):
-    def __init__(self, port, region):
-        super().__init__(port)
+    def __init__(self, port, region, address):
+        super().__init__(port, address)
         self.endpoint = f"http://{self.host}"
         self._region = region
         self.variables = {
