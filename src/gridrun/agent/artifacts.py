@@ -79,7 +79,7 @@ class Artifacts:
         with Snapshot.opened(self._depot, snapshot_id) as snapshot:
             entries = union.winners(_whole_in(snapshot.manifest))
             names = (os.fsdecode(check_path(entry.path)) for entry in entries)
-            # A sync has no entry for a folder of the code, in whose place this node may have a link.
+            # A sync has no entry for a folder of the code, where this node may have put a link.
             for folder in sorted({above for name in names for above in folders_above(name)}):
                 path = self._workspace.root / folder
                 if path.is_symlink() or path.is_file():

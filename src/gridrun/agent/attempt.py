@@ -13,7 +13,7 @@ from gridrun.agent.command import command_line, why_it_cannot_start
 from gridrun.agent.commands import BuildCommands, Commands, Ended
 from gridrun.agent.invocation import script_args, script_variables
 from gridrun.agent.keeping import Keeper
-from gridrun.agent.launchers.endings import may_have_cut_files
+from gridrun.agent.launchers.endings import may_have_cut_files, misses_a_peer
 from gridrun.agent.launchers.group import Group, identity_variables
 from gridrun.agent.launchers.joining import joined, package_probe
 from gridrun.agent.launchers.plan import Plan, needs_group, plan
@@ -232,8 +232,10 @@ class Attempt:
     def _tell_of_worker(self, workspace: Workspace) -> None:
         from gridrun.agent.failures import error_so_far
 
-        error = error_so_far(self._log.tail(self._script_log_start), workspace)
-        self._announce(is_echo=error is not None and error.is_echo)
+        error = error_so_far(tail := self._log.tail(self._script_log_start), workspace)
+        self._announce(
+            is_echo=error.is_echo if error else misses_a_peer(tail.decode(errors="replace"))
+        )
 
     def _note_launchers_kills(self, reason: str | None) -> None:
         tail, stopping = self._log.tail(self._script_log_start), self.commands.stopping_seconds

@@ -20,7 +20,9 @@ from gridrun.client.artifacts import (
 )
 from gridrun.client.links import create_link
 from gridrun.spec.links import USUAL_LIFE
+from gridrun.spec.node_folders import shown_path
 from gridrun.spec.units import format_size, parse_duration
+from gridrun.spec.views import ArtifactSet
 
 
 @click.command()
@@ -58,7 +60,7 @@ def artifacts(
 ) -> None:
     """Download the files that Experiments wrote or changed, skipping those that are there.
 
-    A running Experiment gives what it last stored.
+    A running Experiment gives what it last stored. Files of a node N above 0 go to node-N/.
     """
     pattern = compile_pattern(match_regex)
     if expires is not None and not link:
@@ -75,18 +77,18 @@ def artifacts(
         which = "" if attempt is None else f"an Attempt {attempt} of "
         out.tell(f"No artifacts are stored for {which}{', '.join(names)}.")
     if bucket_path:
-        out.result([{"experiment": one["experiment"], "path": one["location"]} for one in sets])
-        out.table(
-            ("Experiment", "Manifest"), [(one["experiment"], one["location"]) for one in sets]
-        )
+        out.result([{**_whose(one), "path": one["location"]} for one in sets])
+        out.table(("Experiment", "Manifest"), [(_labelled(one), one["location"]) for one in sets])
     elif only_list:
         files = [
-            (one["experiment"], entry) for one in sets for entry in list_files(client, one, pattern)
+            (one, shown_path(one, entry.name), entry.size)
+            for one in sets
+            for entry in list_files(client, one, pattern)
         ]
-        out.result([{"experiment": name, "path": e.name, "bytes": e.size} for name, e in files])
+        out.result([{**_whose(one), "path": path, "bytes": size} for one, path, size in files])
         out.table(
             ("Experiment", "Size", "Path"),
-            [(name, format_size(e.size), e.name) for name, e in files],
+            [(one["experiment"], format_size(size), path) for one, path, size in files],
         )
     else:
         totals = sum(one["files"] for one in sets), sum(one["bytes"] for one in sets)
@@ -96,3 +98,12 @@ def artifacts(
         where = runs.pop() if len(runs) == 1 else download_dir
         text = describe.download_text(done, where) if sets else None
         out.result({"folder": str(download_dir.absolute()), **vars(done)}, text)
+
+
+def _whose(one: ArtifactSet) -> dict[str, object]:
+    node = {"node": one["node"]} if one.get("nodes", 1) > 1 else {}
+    return {"experiment": one["experiment"], **node}
+
+
+def _labelled(one: ArtifactSet) -> str:
+    return one["experiment"] + (f" node {one['node']}" if one.get("nodes", 1) > 1 else "")

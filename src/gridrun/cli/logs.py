@@ -28,7 +28,11 @@ _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,60})?\Z")
 @click.argument("experiment", shell_complete=any_names)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the Experiment ends.")
 @click.option(
-    "-l", "--tail-lines", type=click.IntRange(0), metavar="N", help="Only the last N lines."
+    "-l",
+    "--tail-lines",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Only the last N lines of each node.",
 )
 @click.option(
     "--show-build-logs", "build", is_flag=True, help="Print the environment's build first."
@@ -45,7 +49,10 @@ def logs(
     attempt: int | None,
     node: int | None,
 ) -> None:
-    """Print what EXPERIMENT wrote. A pipe or a file gets the very bytes."""
+    """Print what EXPERIMENT wrote. A pipe or a file gets the very bytes.
+
+    Of several nodes, each line is labelled with its node, unless --node names one.
+    """
     client = Client.from_environment()
     index = client.log_index(experiment, build=True, attempt=attempt, node=node)
     about = index["experiment"]

@@ -11,6 +11,7 @@ from gridrun.snapshots.reader import Snapshot
 from gridrun.snapshots.restore import Restored, Restorer
 from gridrun.spec.errors import Damaged, InvalidInput
 from gridrun.spec.names import check_name, split_experiment_name
+from gridrun.spec.node_folders import node_folder, shown_path
 from gridrun.spec.views import ArtifactSet
 
 DEFAULT_FOLDER = "grid_artifacts"
@@ -42,7 +43,7 @@ def list_files(
     client: Client, one: ArtifactSet, pattern: re.Pattern[str] | None
 ) -> Iterator[Entry]:
     with Snapshot.opened(client.depot, one["snapshot"]) as snapshot:
-        yield from _matching(snapshot, pattern)
+        yield from _matching(snapshot, one, pattern)
 
 
 def folder_of(one: ArtifactSet, root: Path) -> Path:
@@ -51,8 +52,7 @@ def folder_of(one: ArtifactSet, root: Path) -> Path:
     run, _ = split_experiment_name(experiment) or ("", 0)
     whose = f"@{check_name(owner, 'user')}" if owner else ""
     attempt = "" if one["attempt"] is None else f"@{one['attempt']:d}"
-    folder = root / (check_name(run, "Run") + whose) / (experiment + attempt)
-    return folder / f"node-{one['node']:d}" if one["node"] else folder
+    return root / (check_name(run, "Run") + whose) / (experiment + attempt)
 
 
 def download(
@@ -65,17 +65,28 @@ def download(
     """`on_progress` is told of files and bytes as they are done or passed over."""
     restorers: list[Restorer] = []
 
+    def restorer_of(snapshot: Snapshot, folder: Path) -> Restorer:
+        restorers.append(made := Restorer(snapshot, folder, fresh=False, on_progress=on_progress))
+        return made
+
     def fetch(one: ArtifactSet) -> Restored | Damaged:
         try:
             with Snapshot.opened(client.depot, one["snapshot"]) as snapshot:
                 folder = folder_of(one, root)
-                restorer = Restorer(snapshot, folder, fresh=False, on_progress=on_progress)
-                restorers.append(restorer)
+                if pattern is None and (one["node"] or one.get("nodes", 1) == 1):
+                    return restorer_of(snapshot, folder / node_folder(one, "")).restore_all()
                 if pattern is None:
-                    return restorer.restore_all()
-                wanted = list(_matching(snapshot, pattern))
-                on_progress(one["files"] - len(wanted), one["bytes"] - sum(e.size for e in wanted))
-                return restorer.restore(wanted) if wanted else Restored()
+                    wanted = list(snapshot.manifest.entries())
+                else:
+                    wanted = list(_matching(snapshot, one, pattern))
+                    size = sum(entry.size for entry in wanted)
+                    on_progress(one["files"] - len(wanted), one["bytes"] - size)
+                below: dict[str, list[Entry]] = {}
+                for entry in wanted:
+                    below.setdefault(node_folder(one, entry.name), []).append(entry)
+                return _total(
+                    [restorer_of(snapshot, folder / at).restore(its) for at, its in below.items()]
+                )
         except Damaged as error:
             return Damaged(f"{one['experiment']}: {error}")
 
@@ -88,7 +99,10 @@ def download(
             raise
     if damaged := [str(result) for result in results if isinstance(result, Damaged)]:
         raise Damaged("\n".join(damaged))
-    done = [result for result in results if isinstance(result, Restored)]
+    return _total([result for result in results if isinstance(result, Restored)])
+
+
+def _total(done: Sequence[Restored]) -> Restored:
     return Restored(
         files=sum(one.files for one in done),
         bytes=sum(one.bytes for one in done),
@@ -96,7 +110,10 @@ def download(
     )
 
 
-def _matching(snapshot: Snapshot, pattern: re.Pattern[str] | None) -> Iterator[Entry]:
+def _matching(
+    snapshot: Snapshot, one: ArtifactSet, pattern: re.Pattern[str] | None
+) -> Iterator[Entry]:
     for entry in snapshot.manifest.entries():
-        if entry.kind in (Kind.FILE, Kind.LINK) and (not pattern or pattern.search(entry.name)):
+        is_file = entry.kind in (Kind.FILE, Kind.LINK)
+        if is_file and (not pattern or pattern.search(shown_path(one, entry.name))):
             yield entry

@@ -165,9 +165,12 @@ def log_index(
         for stream in streams
     ]
     if tail_lines is not None:
-        sizes = [(part["id"], part["size"]) for part in parts]
-        for one, start in zip(parts, site.logs.tail_starts(run.id, sizes, tail_lines), strict=True):
-            one["start"] = start
+        for number in {part["node"] for part in parts}:
+            its = [part for part in parts if part["node"] == number]
+            sizes = [(part["id"], part["size"]) for part in its]
+            starts = site.logs.tail_starts(run.id, sizes, tail_lines)
+            for one, start in zip(its, starts, strict=True):
+                one["start"] = start
     return {"experiment": _experiment(run, row), "finished": row.state in FINAL, "parts": parts}
 
 
@@ -193,6 +196,7 @@ def artifact_sets(
             query.where(which).order_by(workloads.c.position, syncs.c.node, syncs.c.id)
         )
         newest = {(row.position, row.node): row for row in rows}
+    size = site.spec_of(run.id).needs.nodes
     for row in newest.values():
         site.snapshots.note_read(row.id)
     return [
@@ -200,6 +204,7 @@ def artifact_sets(
             "run": run.name,
             "experiment": experiment_name(run.name, row.position),
             "node": row.node,
+            "nodes": size,
             "attempt": attempt,
             "snapshot": row.id,
             "files": row.files,

@@ -138,6 +138,7 @@ class ArtifactSet(TypedDict):
     run: str
     experiment: str
     node: int
+    nodes: int  # in its group
     attempt: int | None  # if one was asked for
     snapshot: str
     files: int

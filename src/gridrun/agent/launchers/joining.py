@@ -20,7 +20,7 @@ def joined(
     spec: RunSpec, assignment: Assignment, address: str, gather: Callable[[Peer], list[Peer]]
 ) -> Iterator[Group]:
     """Waits until all nodes are ready. No other agent takes this node's port during the block."""
-    gpus = assignment.allocation.gpus
+    gpus = list(assignment.allocation.gpus)
     if not needs_group(spec):
         yield Group(peers=[Peer(address=address, port=0)], node=0)
         return

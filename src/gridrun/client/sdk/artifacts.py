@@ -7,13 +7,15 @@ from pathlib import Path
 
 from gridrun.client import artifacts
 from gridrun.client.api import Client
+from gridrun.spec.node_folders import shown_path
 
 
 @dataclass(frozen=True, kw_only=True)
 class Artifact:
     experiment: str
-    path: str  # under the working folder
+    path: str  # under its Experiment's folder in a download
     size: int  # in bytes
+    node: int = 0
 
     @property
     def filename(self) -> str:
@@ -27,7 +29,12 @@ def list_artifacts(
     pattern = artifacts.compile_pattern(match_regex)
     with Client.from_environment() as client:
         return [
-            Artifact(experiment=one["experiment"], path=entry.name, size=entry.size)
+            Artifact(
+                experiment=one["experiment"],
+                path=shown_path(one, entry.name),
+                size=entry.size,
+                node=one["node"],
+            )
             for one in artifacts.find_sets(client, _listed(names), attempt)
             for entry in artifacts.list_files(client, one, pattern)
         ]

@@ -75,9 +75,18 @@ class Experiment:
     def artifacts(self) -> list[Artifact]:
         return list_artifacts(self.name)
 
-    def logs(self, *, tail_lines: int | None = None, show_build_logs: bool = False) -> str:
+    def logs(
+        self,
+        *,
+        tail_lines: int | None = None,
+        show_build_logs: bool = False,
+        node: int | None = None,
+    ) -> str:
+        """Of a group, all nodes' lines with labels, unless a `node` is given."""
         with Client.from_environment() as client:
-            blocks = read_logs(client, self.name, tail_lines=tail_lines, build=show_build_logs)
+            blocks = read_logs(
+                client, self.name, tail_lines=tail_lines, build=show_build_logs, node=node
+            )
             return b"".join(blocks).decode(errors="replace")
 
     def wait(self, timeout: float | None = None) -> str:

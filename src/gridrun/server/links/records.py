@@ -30,6 +30,7 @@ from gridrun.spec.links import (
     NewLink,
 )
 from gridrun.spec.names import check_id, experiment_name, split_experiment_name
+from gridrun.spec.node_folders import node_folder
 from gridrun.spec.states import FINAL
 from gridrun.spec.units import MIB
 from gridrun.spec.views import ArtifactSet
@@ -170,7 +171,7 @@ def _choose(
                 left_out += 1
                 continue
             path, digest = quote(entry.path), (entry.hash or b"").hex()
-            files.append(Chosen(position, _folder_of(one), path, entry.size, digest))
+            files.append(Chosen(position, _folder_of(one, entry), path, entry.size, digest))
             if len(files) > MOST_FILES or (length := length + len(path)) > _ALL_PATHS:
                 raise InvalidInput(TOO_MANY_FILES)
     if not files:
@@ -189,9 +190,10 @@ def _asked_for(manifests: Manifests, user: User, one: ArtifactSet, new: NewLink)
                 yield entry
 
 
-def _folder_of(one: ArtifactSet) -> str:
+def _folder_of(one: ArtifactSet, entry: Entry) -> str:
     """As a download names it."""
-    return one["experiment"] + ("" if one["attempt"] is None else f"@{one['attempt']}")
+    experiment = one["experiment"] + ("" if one["attempt"] is None else f"@{one['attempt']}")
+    return "/".join(filter(None, (experiment, node_folder(one, entry.name))))
 
 
 def _with_totals() -> sa.Select[*tuple[object, ...]]:
