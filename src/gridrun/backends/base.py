@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 
 from gridrun.spec.clusters import Check, InstanceTypeView
-from gridrun.spec.errors import NotFound
+from gridrun.spec.errors import NotFound, Refused
 from gridrun.spec.home import Home
 from gridrun.spec.protocol import Cause, Launch
 from gridrun.spec.run import LOCAL, Allocation, Needs, RunSpec
@@ -46,6 +46,8 @@ class Work:
     launches: Sequence[Launch]  # one for each node
     image: str | None = None  # what to run in, or with `builds_image`, what to make
     builds_image: bool = False  # from the Run's Dockerfile, on one node, in place of the script
+    # For each mount's source, the allowed folder in which it lies, and which it must not leave.
+    mount_roots: Mapping[str, str] = field(default_factory=dict)
 
 
 class Phase(enum.Enum):
@@ -67,6 +69,7 @@ class Observation:
     phase: Phase
     reason: str | None = None
     cause: Cause | None = "lost"
+    is_doubtful: bool = False  # it has ended only if its agent is silent too
 
 
 class Backend(ABC):
@@ -147,6 +150,11 @@ class Backend(ABC):
 
 def load_backend(kind: str, context: BackendContext) -> Backend:
     for entry in entry_points(group="gridrun.backends", name=kind):
-        backend: Backend = entry.load()(context)
+        try:
+            backend: Backend = entry.load()(context)
+        except ModuleNotFoundError as error:
+            raise Refused(
+                f"The server lacks {error.name}. Install `gridrun[{kind}]` where it runs."
+            ) from error
         return backend
     raise NotFound(f"No backend named {kind!r} is installed. Install gridrun again.")

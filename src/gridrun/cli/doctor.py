@@ -94,7 +94,7 @@ def _server() -> Finding:
 
 def _shared_server() -> Finding:
     with Client.from_environment() as client:
-        me, clusters = client.people.me(), client.clusters()
+        me, clusters = client.people.me(), client.clusters.all()
         if not client.people.policy()["local"]:
             del clusters[LOCAL]
     where = f"{client.http.address}, as {me['name']}"

@@ -101,6 +101,7 @@ def place_next(site: Installation, run: Row, allocation: Allocation) -> Work | N
         ],
         image=to_build or run.image or spec.image,
         builds_image=to_build is not None,
+        mount_roots=site.policy.mount_roots(spec.mounts),
     )
 
 

@@ -61,6 +61,16 @@ class Policy:
             if all(modes) and not mount.read_only:
                 raise Forbidden(f"{mount.source} may be mounted only to read. Add :ro to --mount.")
 
+    def mount_roots(self, mounts: Iterable[Mount]) -> dict[str, str]:
+        """For each source, the innermost entry of the list that allows it."""
+        roots = {}
+        for mount in mounts:
+            usable = (e for e in self.mounts if mount.read_only or not e.endswith(":ro"))
+            paths = (entry.removesuffix(":ro") for entry in usable)
+            if above := [path for path in paths if _is_under(_checked_path(mount.source), path)]:
+                roots[mount.source] = max(above, key=len)
+        return roots
+
     def check_url(self, url: str) -> None:
         """Before the server sends any request there for a member. Check each redirect too."""
         if self.allows_all:

@@ -20,6 +20,8 @@ from gridrun.spec.units import format_duration
 _SILENCE_SECONDS = 30
 # An agent that runs and has not been heard for this long cannot reach the server.
 _FIRST_WORD_SECONDS = 120
+# A machine may look lost only because its cluster's control plane was away. Its agent knows better.
+_DOUBT_SECONDS = 15
 _GONE = Observation(Phase.ENDED, "its agent was gone when the server looked for it")
 
 Nodes = Mapping[int, Observation]
@@ -88,6 +90,8 @@ class Watcher:
                 f"{format_duration(_FIRST_WORD_SECONDS)}; check the cluster's server_url"
             )
             seen = Observation(Phase.ENDED, reason, None)
+        if seen.is_doubtful and self._silence(row) < _DOUBT_SECONDS:
+            seen = Observation(Phase.RUNNING)
         if seen.phase == Phase.ENDED:
             node_ends.end_without_report(self._site, row.id, row.node, seen)
             return False
@@ -106,9 +110,11 @@ class Watcher:
         return now - self._running.setdefault(key, now) > _FIRST_WORD_SECONDS
 
     def _is_silent(self, row: Row) -> bool:
+        return self._silence(row) > self._site.spec_of(row.run_id).grace + _SILENCE_SECONDS
+
+    def _silence(self, row: Row) -> float:
         now = time.monotonic()
-        patience = self._site.spec_of(row.run_id).grace + _SILENCE_SECONDS
-        return now - self._site.node_heard.setdefault((row.id, row.node), now) > patience
+        return now - self._site.node_heard.setdefault((row.id, row.node), now)
 
     def _explain(self, first: Row, nodes: Nodes) -> None:
         """What a node says of itself is worth more than what its backend can see."""

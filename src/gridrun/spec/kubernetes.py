@@ -46,5 +46,6 @@ class KubernetesSettings:
         "/var/lib/gridrun", "PATH|none", "A folder of each node, for Datastores and environments."
     )
     fuse: bool = _setting(False, "on|off", "Allow a privileged sidecar, for lazy mounts.")
+    limits: bool = _setting(False, "on|off", "Give every pod limits, as some quotas demand.")
     max_pending: int = _setting(16, "N", "How many like pods of a user may wait for nodes at once.")
     gather_timeout: str = _setting("10m", "TIME", "How long a group waits for its last node.")

@@ -28,6 +28,18 @@ INTERPRETERS = {".py": "python", ".sh": "bash", ".jl": "julia", ".r": "Rscript"}
 PRIVATE_PARENTS = 2
 
 
+Label = tuple[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    """What a cluster made of some Needs when it took the Run. Its machines come and go."""
+
+    labels: tuple[Label, ...] = ()  # a machine must have one of them, if there are any
+    cpus: float  # this and the next are set aside for each node, which may use more
+    memory: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Needs:
     """What each node of an Experiment asks of its machine."""
@@ -43,6 +55,7 @@ class Needs:
     spot: bool = False
     exclusive: bool = False
     disk: int | None = None
+    fit: Fit | None = None
 
     @property
     def wants_whole_machine(self) -> bool:
@@ -185,7 +198,7 @@ class RunSpec:
         self.needs.check()
         if self.image is not None and self.dockerfile is not None:
             raise InvalidInput("--image and --dockerfile name different images. Give one of them.")
-        if self.image is not None and not _IMAGE.fullmatch(self.image):
+        if self.image is not None and not is_image_name(self.image):
             raise InvalidInput(
                 f"{self.image[:80]!r} cannot name an image. Write it like REGISTRY/NAME:TAG."
             )
@@ -211,6 +224,10 @@ class Submission:
     name_stem: str
     spec: RunSpec
     variables: dict[str, str]  # the caller's; they never enter the database
+
+
+def is_image_name(text: str) -> bool:
+    return _IMAGE.fullmatch(text) is not None
 
 
 def _is_plain(path: str) -> bool:

@@ -1,0 +1,1 @@
+"""Places agents on Kubernetes: one Indexed Job for each Placement."""

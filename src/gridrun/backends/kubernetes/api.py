@@ -1,0 +1,145 @@
+"""Requests to a Kubernetes API server. Objects are plain JSON."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import httpx2
+from lightkube import ConfigError, KubeConfig
+from lightkube.config.client_adapter import Client, ConnectionParams
+
+from gridrun.spec.errors import GridError, InvalidInput, Refused, Unavailable
+
+Object = dict[str, Any]
+
+_GROUPS = {"jobs": "/apis/batch/v1"}
+_TIMEOUT = httpx2.Timeout(20, connect=5)
+_WATCH_SECONDS = 60
+_PAGE = 500
+
+
+class ApiRefusal(GridError):
+    """The API server has answered, and will answer the same again."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def path_of(resource: str, namespace: str | None = None, name: str | None = None) -> str:
+    within = f"/namespaces/{namespace}" if namespace else ""
+    return f"{_GROUPS.get(resource, '/api/v1')}{within}/{resource}" + (f"/{name}" if name else "")
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """What lies at these keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+class Api:
+    """Every method raises ApiRefusal, or Unavailable where the same request may work later."""
+
+    def __init__(self, kubeconfig: str) -> None:
+        """An empty `kubeconfig` stands for the service account of this process's pod."""
+        try:
+            config, proxy = _read(kubeconfig) if kubeconfig else (_own_account(), None)
+            if (chosen := config.get()) is None:
+                raise ConfigError("it has no current context")
+            self._client = Client(chosen, ConnectionParams(timeout=_TIMEOUT, proxy=proxy))
+        except (ConfigError, LookupError, TypeError, ValueError, OSError) as error:
+            raise InvalidInput(f"The kubeconfig cannot be used: {error}.") from error
+        self.address: str = chosen.cluster.server
+
+    def send(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
+        with self._trying():
+            response = self._client.request(method, path, json=body, params=query)
+            self._check(response)
+            answer: Object = response.json()
+        return answer
+
+    def all_of(self, path: str, selectors: Mapping[str, str]) -> tuple[list[Object], str]:
+        """The objects, and the version from which to watch them."""
+        items: list[Object] = []
+        more: dict[str, str] = {}
+        while True:
+            page = self.send("GET", path, None, limit=str(_PAGE), **selectors, **more)
+            items += page.get("items") or ()
+            if not (token := dig(page, "metadata", "continue")):
+                return items, dig(page, "metadata", "resourceVersion") or ""
+            more = {"continue": token}
+
+    def watch(
+        self, path: str, selectors: Mapping[str, str], version: str
+    ) -> Iterator[tuple[str, Object]]:
+        """Changes after `version`, for a minute. The status 410 says that it is too old."""
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": version,
+            "timeoutSeconds": str(_WATCH_SECONDS),
+            **selectors,
+        }
+        timeout = httpx2.Timeout(_WATCH_SECONDS + 15, connect=5)
+        with self._trying(), self._client.stream("GET", path, params=query, timeout=timeout) as got:
+            self._check(got)
+            rest = b""
+            # Not `iter_lines`, which also breaks at the U+0085 that a message may hold.
+            for chunk in got.iter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for change in map(json.loads, filter(None, lines)):
+                    if change["type"] == "ERROR":
+                        raise ApiRefusal(change["object"]["code"], change["object"]["message"])
+                    yield change["type"], change["object"]
+
+    def close(self) -> None:
+        self._client.close()
+
+    @contextlib.contextmanager
+    def _trying(self) -> Iterator[None]:
+        try:
+            yield
+        except GridError:
+            raise
+        except ConfigError as error:
+            raise Unavailable(f"The server got no token for {self.address}: {error}") from error
+        # A closed client raises RuntimeError, and what is no API server gives no JSON.
+        except (httpx2.HTTPError, OSError, RuntimeError, ValueError, KeyError) as error:
+            cause = str(error) or type(error).__name__
+            raise Unavailable(f"Kubernetes at {self.address} does not answer: {cause}.") from error
+
+    def _check(self, response: httpx2.Response) -> None:
+        if response.is_success:
+            return
+        status, message = response.status_code, response.reason_phrase
+        with contextlib.suppress(ValueError):
+            message = str(dig(json.loads(response.read()), "message") or message)
+        if status == 401:
+            raise Unavailable(
+                f"Kubernetes at {self.address} does not accept the server's credentials. "
+                "Hand over new ones with `grid edit cluster NAME --context CONTEXT`."
+            )
+        if status in (408, 429) or status >= 500:
+            raise Unavailable(f"Kubernetes at {self.address} answers {status}: {message}.")
+        raise ApiRefusal(status, message)
+
+
+def _read(kubeconfig: str) -> tuple[KubeConfig, str | None]:
+    document = json.loads(kubeconfig)
+    for user in document["users"]:
+        # lightkube knows only the betas, whose answer has the same shape.
+        if dig(user, "user", "exec", "apiVersion") == "client.authentication.k8s.io/v1":
+            user["user"]["exec"]["apiVersion"] += "beta1"
+    return KubeConfig.from_dict(document), dig(document["clusters"][0], "cluster", "proxy-url")
+
+
+def _own_account() -> KubeConfig:
+    try:
+        return KubeConfig.from_service_account()
+    except (ConfigError, KeyError) as error:
+        raise Refused(
+            "The server runs in no pod with a service account, so --in_cluster cannot work. "
+            "Give --context."
+        ) from error
