@@ -229,7 +229,7 @@ def test_later_host_mounts_come_in_except_under_read_only_and_none_go_out(user):
 
     def host():
         entered, mounted = os.pipe(), os.pipe()
-        before = namespace._mount_points()
+        before = namespace.mount_points()
         mounter = os.fork()
         if mounter == 0:
             try:
@@ -251,7 +251,7 @@ def test_later_host_mounts_come_in_except_under_read_only_and_none_go_out(user):
         finally:
             os.close(entered[1])
             os.waitpid(mounter, 0)
-        return seen, set(namespace._mount_points()) - set(before)
+        return seen, set(namespace.mount_points()) - set(before)
 
     seen, added = on_a_host_of_its_own(user, host)
     assert seen == [["over.txt"], ["over.txt"], ["under.txt"]]

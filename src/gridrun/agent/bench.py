@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 class Bench:
     keeps_files = True  # whether `kept` outlasts the agent
-    disk = "GRID_HOME"  # whose disk the folder is on, in users' words
 
     def __init__(self, folder: Path, kept: Path, cache: Path) -> None:
         self.folder = folder.resolve()
@@ -87,9 +86,9 @@ class Bench:
     def restore_code(self, briefing: Briefing, depot: Depot, destination: Path) -> None:
         Restorer(self._snapshot(briefing, depot), destination, fresh=True).restore_all()
 
-    def ran_out_of_memory(self) -> bool:
-        """Whether the kernel has killed a process for that since this was last asked."""
-        return False
+    def lack_of_memory(self) -> str | None:
+        """A reason, if the kernel has killed a process for that since this was last asked."""
+        return None
 
     def prepare(self, run: str, briefing: Briefing, depot: Depot, shell: BuildShell) -> Prepared:
         spec = briefing.spec
@@ -110,6 +109,7 @@ class Bench:
             files=briefing.files,
             restore_code=lambda destination: self.restore_code(briefing, depot, destination),
             shell=shell,
+            image=self._image,
         )
         return self.prepared
 

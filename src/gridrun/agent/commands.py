@@ -166,6 +166,9 @@ class Commands:
         if not is_after_stop and self._stop and self._stop.cause == "preempted":
             obeyed = self._stop
         if obeyed is None:
+            if (why := self._bench.lack_of_memory()) and ended.status:
+                self.note_kill()
+                raise Ended(State.FAILED, why, ended.code, "script")
             return ended
         reason = obeyed.reason
         if is_after_stop:

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from gridrun.agent.bundle.starter import DISARMED
 from gridrun.agent.contained_bench import ContainedBench
-from gridrun.agent.memory import oom_kills
+from gridrun.agent.environment.image import Image
+from gridrun.agent.memory import oom_kills, out_of_memory
 from gridrun.agent.worker import Worker
 from gridrun.spec import container
 from gridrun.spec.protocol import Launch
@@ -49,7 +50,7 @@ def _exit_code(status: int) -> int:
     if status >= 0:
         return status
     if status == -signal.SIGKILL and oom_kills():
-        _leave_last_words("out of memory: the container reached its limit")
+        _leave_last_words(out_of_memory())
     else:
         _leave_last_words(f"its agent was killed by signal {-status} ({signal.strsignal(-status)})")
     return 128 - status
@@ -60,8 +61,14 @@ def _work() -> int:
         machine = _image_variables()
         machine |= _writable_folders(machine)
         _trust(machine)
-        bench = ContainedBench(machine.get(container.IMAGE_VARIABLE, ""))
-        Worker(bench, machine).serve([encode(_launch(machine))])
+        launch = Path(container.LAUNCHES, machine.get(container.NODE_VARIABLE) or "0")
+        folders = (machine.get(name, "") for name in ("HOME", "TMPDIR"))
+        image = Image(
+            name=machine.get(container.IMAGE_VARIABLE, ""),
+            placed_ns=launch.stat().st_mtime_ns,
+            roots=("/", *(one for one in folders if one.startswith(container.WORK))),
+        )
+        Worker(ContainedBench(image), machine).serve([encode(_placed(launch, machine))])
     except (SystemExit, OSError) as error:
         print(error, file=sys.stderr)
         _leave_last_words(f"its agent failed: {last_line(os.fsencode(str(error)))}")
@@ -114,9 +121,8 @@ def _trust(machine: Mapping[str, str]) -> None:
     os.environ["SSL_CERT_FILE"] = str(trusted)
 
 
-def _launch(machine: Mapping[str, str]) -> Launch:
-    node = machine.get(container.NODE_VARIABLE) or "0"
-    launch = decode(Path(container.LAUNCHES, node).read_bytes(), Launch)
+def _placed(file: Path, machine: Mapping[str, str]) -> Launch:
+    launch = decode(file.read_bytes(), Launch)
     return dataclasses.replace(
         launch,
         address=machine.get(container.ADDRESS_VARIABLE) or launch.address,

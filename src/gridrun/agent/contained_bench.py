@@ -1,12 +1,14 @@
 """The Bench in a container, whose backend has mounted all that the Run asks for."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 from gridrun.agent.bench import Bench
+from gridrun.agent.environment import BuildShell, Prepared
 from gridrun.agent.environment.image import Image
-from gridrun.agent.memory import oom_kills
+from gridrun.agent.memory import oom_kills, out_of_memory
 from gridrun.agent.workspace import Workspace
 from gridrun.snapshots.depot import Depot
 from gridrun.spec import container
@@ -17,24 +19,29 @@ from gridrun.spec.run import RunSpec
 
 class ContainedBench(Bench):
     keeps_files = False
-    disk = "the container"
 
-    def __init__(self, image: str) -> None:
-        super().__init__(Path(container.WORK), Path(container.WORK), Path(container.BUILDS))
-        self._image = Image(image)
+    def __init__(self, image: Image) -> None:
+        work = Path(container.WORK)
+        super().__init__(work, work / "kept", _builds_folder() or work / "builds")
+        self._image = image
         self._oom_kills = oom_kills()
 
     def move_in(self, spec: RunSpec) -> None:
         self._workdir = Path(os.path.realpath(spec.workdir)) if spec.workdir else None
+
+    def prepare(self, run: str, briefing: Briefing, depot: Depot, shell: BuildShell) -> Prepared:
+        if briefing.spec.builds and self._cache.is_relative_to(self.folder):
+            shell.say(f"This build is not kept, as user {os.getuid()} cannot write to the cache.")
+        return super().prepare(run, briefing, depot, shell)
 
     def bring_data(
         self, briefing: Briefing, depot: Depot, say: Callable[[str], None], tick: Callable[[], None]
     ) -> None:
         """They were there before the container started."""
 
-    def ran_out_of_memory(self) -> bool:
+    def lack_of_memory(self) -> str | None:
         before, self._oom_kills = self._oom_kills, oom_kills()
-        return self._oom_kills > before
+        return out_of_memory() if self._oom_kills > before else None
 
     def close(self) -> None:
         """The folders go with the container."""
@@ -63,3 +70,11 @@ class ContainedBench(Bench):
                 raise GridError(
                     f"nothing can be mounted at {link} ({error.strerror}); give an absolute path"
                 ) from error
+
+
+def _builds_folder() -> Path | None:
+    """One owner's images may run as several users, who cannot write to each other's files."""
+    folder = Path(container.BUILDS, f"user-{os.getuid()}")
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    return folder if os.access(folder, os.W_OK | os.X_OK) else None

@@ -9,6 +9,7 @@ from gridrun.agent.diagnosis import explain_exit, uncaught_error, worker_exit_co
 from gridrun.agent.launchers.endings import as_of_the_worker, is_echo
 from gridrun.agent.supervised import Exit
 from gridrun.agent.workspace import Workspace
+from gridrun.spec.container import WORK
 from gridrun.spec.left_out import advice_for_failure
 from gridrun.spec.remote_advice import for_portable_run
 from gridrun.spec.run import RunSpec
@@ -43,7 +44,8 @@ def read_failure(
     if advice and spec.environment.portable:
         advice = for_portable_run(advice)
     if shutil.disk_usage(disk).free < _NEARLY_FULL:
-        advice = "The disk of GRID_HOME is full, so the log may lack its end."
+        whose = "its container" if disk == Path(WORK) else "GRID_HOME"
+        advice = f"The disk of {whose} is full, so the log may lack its end."
     advised = f"{reason.rstrip('.')}. {advice}" if advice else reason
     return Failure(advised, exit_code, spec.needs.nodes > 1 and is_echo(reason, tail))
 

@@ -12,6 +12,7 @@ from gridrun.spec.protocol import Assignment, ResumePoint
 from gridrun.spec.units import count
 
 _NAMED_FILES = 5
+_GONE = "Such files go with the container"
 
 
 class Keeper:
@@ -100,15 +101,17 @@ class Keeper:
             target.parent.mkdir(parents=True, exist_ok=True)
             os.replace(os.path.normpath(root / path), target)
         seen = [os.path.relpath(root / path, start) for path in changes.above]
+        fate = f"Kept in {kept} until the Run is deleted" if self._bench.keeps_files else _GONE
         return (
             f"{count(len(seen), 'file')} written outside the working folder, and so not stored as "
-            f"artifacts: {_some(seen)}. Kept in {kept} until the Run is deleted; to share such a "
-            "folder, use --mount."
+            f"artifacts: {_some(seen)}. {fate}; to share such a folder, use --mount."
         )
 
     def _keep_whole(self) -> str:
+        if not self._bench.keeps_files:
+            return f"{_GONE}."
         top, kept = self._workspace.top, self._bench.kept / f"unstored-{self._placement}"
-        top.rename(kept)
+        self._workspace.move_to(kept)
         return f"The working folder is kept in {kept / self._workspace.root.relative_to(top)}."
 
 

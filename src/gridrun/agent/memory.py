@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from gridrun.spec.units import KIB
+from gridrun.spec.units import KIB, format_size
 
 _LIST_SECONDS = 0.5
 
@@ -20,6 +20,17 @@ def oom_kills() -> int:
             if kills := re.search(r"^oom_kill ([0-9]+)", text, re.MULTILINE):
                 return int(kills[1])
     return 0
+
+
+def out_of_memory() -> str:
+    """The reason for such a kill."""
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limit = int(Path("/sys/fs/cgroup", name).read_text())
+            if limit < psutil.virtual_memory().total:
+                size = format_size(limit)
+                return f"out of memory: its container may use {size}; ask for more with --memory"
+    return "out of memory: its machine had none left; reserve some with --memory"
 
 
 class MemoryWatch:

@@ -320,7 +320,7 @@ def _bind_back(entry: os.DirEntry[str], old: int, new: int) -> None:
 def _seal_tree(target: str) -> None:
     calls.mount(target, calls.MS_REC | calls.MS_PRIVATE)
     calls.remount_read_only(target)
-    for point in _mount_points():
+    for point in mount_points():
         if point.startswith(target + "/"):
             try:
                 calls.remount_read_only(point)
@@ -330,7 +330,7 @@ def _seal_tree(target: str) -> None:
                     raise
 
 
-def _mount_points() -> list[str]:
+def mount_points() -> list[str]:
     with open("/proc/self/mountinfo", "rb") as table:
         escaped = [line.split(b" ")[4] for line in table]
     return [

@@ -5,6 +5,7 @@ CACHE/KEY/build.log     the output of the latest build
 CACHE/KEY/ready.json    written last, and names the folder that is complete
 CACHE/KEY/failed-RUN    why the build failed for that Run, and its output
 CACHE/KEY/build-RANDOM  new for each try, since a killed one's children may still be writing
+CACHE/KEY/changed.tar   with removed.json, what the build did to a container's own file system
 """
 
 import fcntl
@@ -41,6 +42,8 @@ def build_once(recipe: Recipe, *, run_id: str, cache_dir: Path, shell: BuildShel
         if not replay.started:
             shell.say(f"Using the environment cached in {entry}. Its build said:")
         replay.finish()
+        if image := recipe.changed_image:
+            image.apply_changes(entry)
         return prepared
     except OSError as error:
         raise BuildFailed(f"Cannot build the environment in {cache_dir}: {error}") from error
@@ -81,6 +84,8 @@ def _build(recipe: Recipe, entry: Path, failure: Path, shell: BuildShell) -> Pre
     folder.mkdir()
     try:
         prepared = build(recipe, folder.resolve(), Steps(log, shell))
+        if image := recipe.changed_image:
+            image.save_changes(entry)
         stored = asdict(replace(prepared, plan=EnvironmentPlan())) | {"plan": None}
         _write(entry / "ready.json", {"folder": folder.name, "prepared": stored})
     except BaseException as error:

@@ -103,7 +103,9 @@ def telling_line(output: str) -> str:
         if exception is None:
             return _clipped(_with_causes(lines[from_uv:]))
     unsolvable = _last(r".*(does not exist|nothing provides)", lines)  # conda
-    from_others = _last(r"ERROR: |E: |fatal: |error building ", lines)  # pip, Julia, apt, git, kaniko
+    from_others = _last(
+        r"ERROR: |E: |fatal: |error building ", lines
+    )  # pip, Julia, apt, git, kaniko
     index = next(each for each in (exception, from_others, unsolvable, -1) if each is not None)
     return _clipped(_without_drawing(lines[index])) if lines else ""
 

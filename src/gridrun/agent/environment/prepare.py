@@ -10,6 +10,7 @@ from gridrun.agent.environment.shell import BuildShell
 from gridrun.spec.environment import EnvironmentPlan
 
 if TYPE_CHECKING:
+    from gridrun.agent.environment.image import Image
     from gridrun.client.environment.installed import Distribution
 
 
@@ -27,12 +28,14 @@ def prepare_environment(
     files: Mapping[str, str],
     restore_code: Callable[[Path], None],
     shell: BuildShell,
+    image: "Image | None" = None,
 ) -> Prepared:
     """Return the environment that `plan` asks for, building it unless the cache has it.
 
     Any number of processes may call this at once. Raises BuildFailed, for every later caller with
     the same `run_id` too. `restore_code` is given an empty folder, and is called only if needed.
     `files` holds the content of each file that one of `variables` is the path of.
+    `image` is given in a container.
     """
     base: Mapping[str, Distribution] = {}
     if plan.portable:
@@ -45,7 +48,7 @@ def prepare_environment(
     from gridrun.agent.environment.cache import build_once
     from gridrun.agent.environment.recipe import Recipe
 
-    if plan.portable:
+    if plan.portable and image is None:
         variables = {**_uv_folders(cache_dir.absolute(), owner), **variables}
     recipe = Recipe(
         plan=plan,
@@ -58,7 +61,12 @@ def prepare_environment(
         variables=variables,
         files=files,
         restore_code=restore_code,
+        image=image,
     )
+    if image is not None:
+        from gridrun.agent.environment.in_image import build_in_image
+
+        return build_in_image(recipe, run_id=run_id, cache_dir=cache_dir, shell=shell)
     return build_once(recipe, run_id=run_id, cache_dir=cache_dir.absolute(), shell=shell)
 
 

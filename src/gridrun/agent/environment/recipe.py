@@ -7,10 +7,14 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gridrun.agent.environment.pip_settings import index_settings
 from gridrun.client.environment.installed import Distribution
 from gridrun.spec.environment import TREE, EnvironmentPlan
+
+if TYPE_CHECKING:
+    from gridrun.agent.environment.image import Image
 
 _FORMAT = 1  # Raise it when old cache entries must not be used.
 
@@ -39,6 +43,12 @@ class Recipe:
     variables: Mapping[str, str]
     files: Mapping[str, str]  # the content behind those variables that are paths
     restore_code: Callable[[Path], None]
+    image: "Image | None" = None  # that of the container, if it is built in one
+
+    @property
+    def changed_image(self) -> "Image | None":
+        """The image, if the build may write to it. Julia's packages land in the home folder."""
+        return self.image if self.has_actions or self.plan.installer == "julia" else None
 
     @property
     def has_actions(self) -> bool:
@@ -67,6 +77,8 @@ class Recipe:
         inputs += [self.owner, plan.requirements, plan.constraints, plan.files, plan.stamps]
         if plan.portable:
             inputs += [self._machine()]
+        if self.image:
+            inputs += [self.image.identity(), self.changed_image and self.image.fingerprint()]
         if plan.installer != "conda":
             base = plan.python and os.path.realpath(plan.python)
             inputs += [plan.python_request or (base, plan.python_version)]
