@@ -140,3 +140,46 @@ def test_a_large_checkpoint_is_stored_long_before_a_sync_is_due(folder, monkeypa
     with beside(syncer.run):
         _, is_resumable = told.get(timeout=60)
     assert is_resumable and folder.unstored() == 0
+
+
+def as_a_node(folder, number, *nodes):
+    """The next Attempt's folder of that node, after these nodes' last syncs."""
+    following = nodes[number].resumed() if nodes[number].last else Folder(*folder._made_of)
+    with following.artifacts.borrowing() as union:
+        for other in (one for one in nodes if one.last):
+            if other is nodes[number]:
+                following.artifacts.defend(union)
+            else:
+                following.artifacts.borrow(other.last, union, lambda: None)
+    return following
+
+
+def test_a_lower_nodes_file_or_link_wins_over_a_folder_and_the_folder_stays_stored(folder):
+    first, second = folder, Folder(*folder._made_of)
+    make_tree(first.root, {"out": b"a file", "ckpt/0": b"0"})
+    (first.root / "last").symlink_to("ckpt")
+    make_tree(second.root, {"out/inner": b"1", "ckpt/1": b"1", "last/inner": b"1"})
+    (second.root / "train.py").unlink()
+    first.sync(at_rest=True)
+    second.sync(at_rest=True)
+    for number, before in enumerate((first, second)):
+        node = as_a_node(folder, number, first, second)
+        assert (node.root / "out").read_bytes() == b"a file"
+        assert sorted(os.listdir(node.root / "last")) == ["0", "1"]
+        node.sync(at_rest=True)
+        stored = node.resumed().root
+        assert sorted(p.relative_to(stored) for p in stored.rglob("*")) == sorted(
+            p.relative_to(before.root) for p in before.root.rglob("*")
+        )
+
+
+def test_a_node_without_files_stores_only_the_borrowed_ones_that_it_changes(folder):
+    make_tree(folder.root, {"ckpt/kept": b"0", "ckpt/changed": b"0", "removed": b"0"})
+    folder.sync(at_rest=True)
+    node = as_a_node(folder, 1, folder, Folder(*folder._made_of))
+    assert node.sync(at_rest=True) is None
+    (node.root / "ckpt/changed").write_bytes(b"by 1")
+    (node.root / "removed").unlink()
+    node.sync(at_rest=True)
+    stored = node.resumed().root
+    assert sorted(path.name for path in stored.rglob("*")) == ["changed", "ckpt", "train.py"]
