@@ -126,7 +126,8 @@ class Bench:
         if self._data is None and briefing.spec.datastores:
             from gridrun.agent import datastores
 
-            self._data = datastores.AttachedData(briefing, depot, self._cache, self.folder, say)
+            means = datastores.own_means(briefing, self._cache)
+            self._data = datastores.AttachedData(briefing, depot, means, self.folder, say)
         if self._data is not None:
             self._data.prepare(tick)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gridrun.agent.bench import Bench
+from gridrun.agent.data_link import receive_data
 from gridrun.agent.environment import BuildShell, Prepared
 from gridrun.agent.environment.image import Image
 from gridrun.agent.memory import oom_kills, out_of_memory
@@ -37,7 +38,8 @@ class ContainedBench(Bench):
     def bring_data(
         self, briefing: Briefing, depot: Depot, say: Callable[[str], None], tick: Callable[[], None]
     ) -> None:
-        """They were there before the container started."""
+        """They were there before the container started, unless a sidecar has yet to mount them."""
+        receive_data(say, tick)
 
     def lack_of_memory(self) -> str | None:
         before, self._oom_kills = self._oom_kills, oom_kills()

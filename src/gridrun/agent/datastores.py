@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from gridrun.agent import namespace
@@ -13,6 +14,7 @@ from gridrun.snapshots.filling import Filler, is_ready
 from gridrun.snapshots.manifest import Manifest
 from gridrun.snapshots.packs import MAX_PACK_SIZE
 from gridrun.snapshots.reader import Snapshot
+from gridrun.spec import data_sidecar
 from gridrun.spec.datastores import Attachment
 from gridrun.spec.errors import GridError, Superseded
 from gridrun.spec.host import sync_path
@@ -24,22 +26,47 @@ _SMALLEST_LAZY_CACHE = 64 * MIB
 _PROGRESS_SECONDS = 10
 
 
+@dataclass(frozen=True, kw_only=True)
+class Means:
+    """What a machine has for holding Datastores."""
+
+    cache: Cache
+    team: str  # its folder in the cache
+    is_guarded: bool  # scripts read only through read-only mounts
+    is_public: bool = False  # they may run as another user
+    why_no_lazy_mounts: Callable[[], str | None]
+    advice: str  # for a version that does not fit
+
+
+def own_means(briefing: Briefing, cache: Path) -> Means:
+    """Those of an agent that makes its own mounts."""
+    limit = briefing.variables.get("GRID_CACHE_LIMIT")
+    return Means(
+        cache=Cache(cache, parse_size(limit, "GRID_CACHE_LIMIT") if limit else None),
+        team=briefing.team,
+        is_guarded=namespace.available(),
+        why_no_lazy_mounts=namespace.why_no_lazy_mounts,
+        advice="Free some disk, or raise GRID_CACHE_LIMIT.",
+    )
+
+
 class AttachedData:
     def __init__(
         self,
         briefing: Briefing,
         depot: Depot,
-        cache: Path,
+        means: Means,
         folder: Path,
         say: Callable[[str], None],
+        on_progress: Callable[[str, str], None] | None = None,
     ) -> None:
+        """`on_progress` gets a version's name and the amount so far, in place of `say`."""
         self._briefing = briefing
         self._depot = depot
         self._folder = folder
         self._say = say
-        limit = briefing.variables.get("GRID_CACHE_LIMIT")
-        self._cache = Cache(cache, parse_size(limit, "GRID_CACHE_LIMIT") if limit else None)
-        self.is_guarded = namespace.available()
+        self._on_progress = on_progress or (lambda one, at: say(f"Fetching {one}: {at} so far."))
+        self._means, self._cache, self.is_guarded = means, means.cache, means.is_guarded
         self._held = contextlib.ExitStack()
         self._serving = contextlib.ExitStack()
         self._filled: dict[Attachment, CacheEntry] = {}
@@ -72,7 +99,12 @@ class AttachedData:
             self._serving.enter_context(snapshot.manifest)
             limit = (entry.card() or Card(size=_SMALLEST_LAZY_CACHE)).size
             mount = LazyMount(
-                snapshot, entry.content, limit=limit, readers=one.lazy_readers, on_error=self._say
+                snapshot,
+                entry.content,
+                limit=limit,
+                readers=one.lazy_readers,
+                public=self._means.is_public,
+                on_error=self._say,
             )
             self._serving.callback(mount.close)
             servers[str(sources[one])] = mount.serve
@@ -86,11 +118,12 @@ class AttachedData:
         self._held.close()
 
     def _attach(self, one: Attachment, tick: Tick) -> None:
-        entry = self._entry(one, "tree" if self.is_guarded else "open")
+        flavour = "tree" if self.is_guarded else "open"
+        entry = self._entry(one, data_sidecar.FLAVOUR if self._means.is_public else flavour)
         with contextlib.ExitStack() as held:
             held.enter_context(entry.in_use(tick))
             wants_lazy = one.lazy and not is_ready(entry)
-            if wants_lazy and (why_not := namespace.why_no_lazy_mounts()):
+            if wants_lazy and (why_not := self._means.why_no_lazy_mounts()):
                 self._say(
                     f"{one} is fetched whole, as it cannot be mounted lazily here: {why_not}."
                 )
@@ -102,10 +135,10 @@ class AttachedData:
                     self._held.push(held.pop_all())
                     return
             except DoesNotFit as error:
-                if why_not := namespace.why_no_lazy_mounts():
-                    raise DoesNotFit(
+                if why_not := self._means.why_no_lazy_mounts():
+                    raise type(error)(
                         f"{error}, and it cannot be mounted lazily here ({why_not}). "
-                        "Free some disk, or raise GRID_CACHE_LIMIT."
+                        f"{self._means.advice}"
                     ) from error
                 self._say(f"{one} is mounted lazily, because {error}.")
         if entry.card() is None:
@@ -137,7 +170,7 @@ class AttachedData:
                 fetched += size
                 if time.monotonic() - said_at > _PROGRESS_SECONDS:
                     said_at = time.monotonic()
-                    self._say(f"Fetching {one}: {format_size(fetched)} so far.")
+                    self._on_progress(str(one), format_size(fetched))
 
         was_ready = is_ready(entry)
         done = Filler(
@@ -145,6 +178,7 @@ class AttachedData:
             entry=entry,
             family=f"{one.owner}:{one.name}" if self.is_guarded else "",
             guarded=self.is_guarded,
+            public=self._means.is_public,
             open_snapshot=lambda manifest: self._open(one, manifest),
             tick=tick,
             on_progress=on_progress,
@@ -156,7 +190,7 @@ class AttachedData:
             self._say(f"{why}Fetched {amount} of {one} in {took}.")
 
     def _entry(self, one: Attachment, flavour: str) -> CacheEntry:
-        return self._cache.entry(self._briefing.team, f"{one.snapshot}.{flavour}")
+        return self._cache.entry(self._means.team, f"{one.snapshot}.{flavour}")
 
     def _open(self, one: Attachment, manifest: Path) -> Snapshot:
         if not manifest.exists():

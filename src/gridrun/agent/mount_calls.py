@@ -43,6 +43,10 @@ def unshare(flags: int) -> None:
     _call("unshare", flags)
 
 
+def join(namespace: int, kind: int) -> None:
+    _call("setns", namespace, kind)
+
+
 def mount(path: str, flags: int) -> None:
     """Change the flags or the propagation of the mount at `path`."""
     _call("mount", None, path, None, flags, None)

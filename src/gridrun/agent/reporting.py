@@ -12,7 +12,17 @@ from gridrun.agent.background import beside
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
 from gridrun.spec.errors import DiskFull, GridError, Superseded, Unavailable, Unreachable
-from gridrun.spec.protocol import Assignment, Built, Claim, LogTail, Orders, Peer, Report, Stream
+from gridrun.spec.protocol import (
+    Assignment,
+    Briefing,
+    Built,
+    Claim,
+    LogTail,
+    Orders,
+    Peer,
+    Report,
+    Stream,
+)
 from gridrun.spec.units import KIB, MIB
 from gridrun.spec.wire import checked, decode
 
@@ -74,6 +84,11 @@ class ServerLink:
         """Say why this Placement is not claimed yet."""
         self._http.key = token
         self._http.json("POST", f"{_AGENT}/hold", reason)
+
+    def brief(self, token: str) -> Briefing:
+        """Claims nothing. From here on, the depot reads for this Placement."""
+        self._http.key = token
+        return checked(self._http.json("GET", f"{_AGENT}/briefing"), Briefing)
 
     def claim(self, token: str, asked: Claim) -> Assignment:
         """From here on, speak for this Placement. In a group, it waits for all nodes to ask."""

@@ -30,6 +30,10 @@ class DoesNotFit(Refused):
     pass
 
 
+class Crowded(DoesNotFit):
+    """It would fit, if running work held nothing."""
+
+
 @dataclass(kw_only=True)
 class Card:
     format: int = _FORMAT
@@ -135,7 +139,7 @@ class Cache:
                     return
             if needed > limit or time.monotonic() > deadline:
                 held = f", of which running work holds {format_size(limit - room)}" if busy else ""
-                raise DoesNotFit(
+                raise (DoesNotFit if (at_least or needed) > limit else Crowded)(
                     f"it needs {format_size(at_least or needed)} of disk, and the cache may hold "
                     f"{format_size(limit)}{held}"
                 )

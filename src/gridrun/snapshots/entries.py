@@ -70,6 +70,11 @@ class Entry(NamedTuple):
     def target(self) -> str:
         return os.fsdecode(self.data or b"")
 
+    @property
+    def public_mode(self) -> int:
+        """Its mode, with which any user can read it, and run it if its owner could."""
+        return self.mode | (0o555 if self.kind == Kind.FOLDER or self.mode & 0o100 else 0o444)
+
     def content(self) -> tuple[int, int, bytes | None]:
         """Equal for two entries that differ in nothing but their times and their places."""
         return self.kind, self.mode, self.hash or self.data

@@ -40,6 +40,7 @@ class Filler:
     entry: CacheEntry
     family: str
     guarded: bool
+    public: bool = False  # any user can read it, whatever the stored modes
     open_snapshot: Callable[[Path], Snapshot]  # given the manifest's place
     tick: Tick
     on_progress: Callable[[int, int], None]
@@ -123,6 +124,7 @@ class Filler:
             self.entry.content,
             fresh=fresh,
             writable=self.guarded,
+            public=self.public,
             on_progress=on_progress,
         )
 

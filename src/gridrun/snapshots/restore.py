@@ -45,6 +45,7 @@ class Restorer:
         *,
         fresh: bool,
         writable: bool = True,
+        public: bool = False,
         trusts_times: bool = True,
         on_progress: Callable[[int, int], None] = lambda files, size: None,
     ) -> None:
@@ -53,6 +54,7 @@ class Restorer:
         self._fresh = fresh
         self._trusts_times = trusts_times
         self._mode_bits = _KEPT_MODE_BITS if writable else _KEPT_MODE_BITS & ~0o222
+        self._is_public = public
         self._on_progress = on_progress
         self._real_folders: set[bytes] = set()
         self._damaged: list[str] = []
@@ -104,7 +106,7 @@ class Restorer:
         for folder in folders:
             self._make_folder(check_path(folder.path))
             os.utime(self._root + folder.path, ns=(folder.mtime_ns, folder.mtime_ns))
-            os.chmod(self._root + folder.path, folder.mode & self._mode_bits)
+            os.chmod(self._root + folder.path, self._mode_of(folder))
         if departed := sorted(self._departed):
             more = [f"So did {len(departed) - 10:,} more objects."] if departed[10:] else []
             raise Damaged("\n".join(departed[:10] + more))
@@ -167,7 +169,7 @@ class Restorer:
                 self._on_progress(0, len(block))
                 while (written := os.write(descriptor, block)) < len(block):
                     block = memoryview(block)[written:]
-            os.fchmod(descriptor, entry.mode & self._mode_bits)
+            os.fchmod(descriptor, self._mode_of(entry))
             os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
             if not self._fresh:
                 _replace(draft, target)
@@ -210,6 +212,9 @@ class Restorer:
         if len(self._real_folders) > 100_000:
             self._real_folders.clear()
         self._real_folders.add(folder)
+
+    def _mode_of(self, entry: Entry) -> int:
+        return (entry.public_mode if self._is_public else entry.mode) & self._mode_bits
 
     def _count(self, entry: Entry) -> None:
         with self._counting:

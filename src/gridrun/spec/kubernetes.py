@@ -45,6 +45,7 @@ class KubernetesSettings:
     cache_path: str = _setting(
         "/var/lib/gridrun", "PATH|none", "A folder of each node, for Datastores and environments."
     )
+    cache_limit: str = _setting("", "SIZE", "For a node's Datastores. [default: half of its room]")
     fuse: bool = _setting(False, "on|off", "Allow a privileged sidecar, for lazy mounts.")
     limits: bool = _setting(False, "on|off", "Give every pod limits, as some quotas demand.")
     max_pending: int = _setting(16, "N", "How many like pods of a user may wait for nodes at once.")

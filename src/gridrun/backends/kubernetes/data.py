@@ -1,14 +1,22 @@
-"""Adds a Run's Datastores to its pod."""
+"""Adds a Run's Datastores to its pod: a sidecar that fetches and holds them, and their mounts."""
+
+from pathlib import Path
 
 from gridrun.backends.base import Work
 from gridrun.backends.kubernetes import names, scheduling
 from gridrun.backends.kubernetes.api import Object
 from gridrun.backends.kubernetes.security import confined
-from gridrun.spec import container
+from gridrun.backends.kubernetes.settings import NO_CACHE
+from gridrun.snapshots.cache import Cache
+from gridrun.spec import container, data_sidecar
+from gridrun.spec.data_sidecar import TRY_AGAIN as TRY_AGAIN
 from gridrun.spec.kubernetes import KubernetesSettings
+from gridrun.spec.units import parse_size
+from gridrun.spec.wire import to_json
 
-# The sidecar's exit status where another pod might do better.
-TRY_AGAIN = 75
+_SHARED, _PRIVATE, _PLACES = "grid-data", "grid-data-private", "grid-data-places"
+_CACHE = Cache(Path())  # for paths in the node's volume
+_LONGEST_FETCH_SECONDS = 7 * 86400
 
 
 def attach(pod: Object, work: Work, settings: KubernetesSettings) -> None:
@@ -16,17 +24,54 @@ def attach(pod: Object, work: Work, settings: KubernetesSettings) -> None:
     if not work.spec.datastores:
         return
     main = pod["containers"][0]
-    pod["initContainers"].append(
-        {
-            "name": names.DATA,
-            "image": settings.agent_image,
-            "command": ["python", "-m", "gridrun.agent.data_pod"],
-            "restartPolicy": "Always",
-            "env": [one for one in main["env"] if one["name"] == container.NODE_VARIABLE],
-            "resources": scheduling.helper_resources(settings),
-            "securityContext": confined(),
-            "volumeMounts": [
-                {"name": names.LAUNCHES, "mountPath": container.LAUNCHES, "readOnly": True}
-            ],
-        }
-    )
+    pod["initContainers"].append(_sidecar(main, work, settings))
+    volumes = (_SHARED, _PRIVATE, *([_PLACES] if settings.fuse else []))
+    pod["volumes"] += [{"name": name, "emptyDir": {}} for name in volumes]
+    mounts = main["volumeMounts"]
+    mounts.append({"name": _SHARED, "mountPath": data_sidecar.SHARED, "readOnly": True})
+    places = container.places_of(work.spec).datastores
+    for number, (one, place) in enumerate(zip(work.spec.datastores, places, strict=True)):
+        if settings.fuse:  # an empty folder, for the sidecar to cover
+            mounts.append({"name": _PLACES, "mountPath": place, "subPath": str(number)})
+        else:  # the kubelet looks for a subPath only when the sidecar has started
+            entry = _CACHE.entry(work.team, f"{one.snapshot}.{data_sidecar.FLAVOUR}")
+            inside = {"subPath": str(entry.content), "readOnly": True}
+            mounts.append({"name": names.NODE_CACHE, "mountPath": place, **inside})
+
+
+def _sidecar(main: Object, work: Work, settings: KubernetesSettings) -> Object:
+    limit = parse_size(settings.cache_limit, "--cache_limit") if settings.cache_limit else None
+    orders = data_sidecar.SidecarOrders(team=work.team, fuse=settings.fuse, cache_limit=limit)
+    security = {"privileged": True} if settings.fuse else confined()
+    if settings.fuse or settings.cache_path != NO_CACHE:
+        security |= {"runAsUser": 0, "runAsNonRoot": False}
+    return {
+        "name": names.DATA,
+        "image": settings.agent_image,
+        "command": list(data_sidecar.COMMAND),
+        "restartPolicy": "Always",
+        "env": [
+            *(one for one in main["env"] if one["name"] == container.NODE_VARIABLE),
+            {"name": data_sidecar.ORDERS_VARIABLE, "value": to_json(orders)},
+            {"name": "TMPDIR", "value": data_sidecar.PRIVATE},
+        ],
+        "startupProbe": {
+            "exec": {"command": ["sh", "-c", f"test -e {data_sidecar.READY}"]},
+            "periodSeconds": 1,
+            "timeoutSeconds": 10,
+            "failureThreshold": _LONGEST_FETCH_SECONDS,
+        },
+        "resources": scheduling.helper_resources(settings),
+        "securityContext": security | {"readOnlyRootFilesystem": True},
+        "volumeMounts": [
+            {"name": names.LAUNCHES, "mountPath": container.LAUNCHES, "readOnly": True},
+            {"name": _SHARED, "mountPath": data_sidecar.SHARED},
+            {"name": _PRIVATE, "mountPath": data_sidecar.PRIVATE},
+            # All teams' folders, so that one limit holds for the node.
+            {
+                "name": names.NODE_CACHE,
+                "mountPath": f"{data_sidecar.NODE_FOLDER}/{_CACHE.root}",
+                "subPath": str(_CACHE.root),
+            },
+        ],
+    }

@@ -10,7 +10,7 @@ from gridrun.backends.kubernetes import images, machines, template
 from gridrun.spec.errors import InvalidInput
 from gridrun.spec.kubernetes import KubernetesSettings
 from gridrun.spec.run import is_image_name
-from gridrun.spec.units import parse_duration
+from gridrun.spec.units import parse_duration, parse_size
 from gridrun.spec.wire import checked
 
 NO_CACHE = "none"
@@ -43,6 +43,8 @@ def read_settings(given: Mapping[str, object]) -> KubernetesSettings:
     is_plain = one.cache_path.startswith("/") and posixpath.normpath(one.cache_path).strip("/")
     if one.cache_path != NO_CACHE and not is_plain:
         raise InvalidInput(f"--cache_path must be an absolute path below /, or `{NO_CACHE}`.")
+    if one.cache_limit:
+        parse_size(one.cache_limit, "--cache_limit")
     if one.max_pending < 1:
         raise InvalidInput(f"--max_pending is {one.max_pending}. Give 1 or more.")
     if parse_duration(one.gather_timeout, "--gather_timeout") < 1:

@@ -25,12 +25,18 @@ class Connection:
     """Owns `device` and `tree`, and closes them when the mount is gone or at `close`."""
 
     def __init__(
-        self, device: int, tree: Tree, read: Read, on_failure: Callable[[bytes, Exception], None]
+        self,
+        device: int,
+        tree: Tree,
+        read: Read,
+        on_failure: Callable[[bytes, Exception], None],
+        is_public: bool,
     ) -> None:
         self._device, self._tree, self._read, self._on_failure = device, tree, read, on_failure
         self._nodes = Nodes()
         self._recent: dict[int, Entry] = {}
         self._owner = os.geteuid(), os.getegid()
+        self._is_public = is_public
         self._is_open = True
         self._closing = threading.Lock()  # so that no late reply goes to a reused descriptor
         self._woken, self._wake = os.pipe()
@@ -93,7 +99,7 @@ class Connection:
                 offset, size = wire.RANGE.unpack_from(body)
                 return _up_to(size, self._list(node, offset, operation == wire.READDIRPLUS))
             case wire.GETATTR:
-                return wire.status(wire.attributes(node, self._entry(node), *self._owner))
+                return wire.status(self._attributes(node, self._entry(node)))
             case wire.READLINK:
                 return self._entry(node).data or b""
             case wire.STATFS:
@@ -107,7 +113,7 @@ class Connection:
 
     def _look_up(self, parent: int, name: bytes) -> bytes:
         if parent == TOP and (node := TOP_FOLDERS.get(name)):
-            return wire.found(node, 0, wire.attributes(node, self._entry(node), *self._owner))
+            return wire.found(node, 0, self._attributes(node, self._entry(node)))
         if parent in (TOP, EMPTY):
             return wire.NO_NODE
         folder = self._path(parent)
@@ -115,7 +121,7 @@ class Connection:
             return wire.NO_NODE
         node, generation = self._nodes.add(entry.path)
         self._remember(node, entry)
-        return wire.found(node, generation, wire.attributes(node, entry, *self._owner))
+        return wire.found(node, generation, self._attributes(node, entry))
 
     def _list(self, parent: int, offset: int, with_nodes: bool) -> Iterator[bytes]:
         """The offset at which a listing goes on is the number of the child that came last."""
@@ -133,9 +139,13 @@ class Connection:
             node, generation = self._nodes.add(entry.path)
             record = wire.listed(node, node, entry.kind, entry.path[skipped:])
             if with_nodes:
-                attributes = wire.attributes(node, entry, *self._owner)
+                attributes = self._attributes(node, entry)
                 record = wire.found(node, generation, attributes) + record
             yield record
+
+    def _attributes(self, node: int, entry: Entry) -> bytes:
+        shown = entry._replace(mode=entry.public_mode) if self._is_public else entry
+        return wire.attributes(node, shown, *self._owner)
 
     def _entry(self, node: int) -> Entry:
         if entry := self._recent.get(node):

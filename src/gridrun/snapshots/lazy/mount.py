@@ -28,7 +28,8 @@ class LazyMount:
 
     `folder` caches about `limit` bytes of it for all processes that name that folder. `readers`
     is the number of packs fetched at once. `on_error` gets a line for each file that could not be
-    read, from any thread. This process must never touch the mount itself.
+    read, from any thread. With `public`, any user can read all. This process must never touch the
+    mount itself.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class LazyMount:
         *,
         limit: int,
         readers: int = 4,
+        public: bool = False,
         on_error: Callable[[str], None],
     ) -> None:
         self._manifest = snapshot.manifest.path
@@ -45,6 +47,7 @@ class LazyMount:
         self._prefetcher = Prefetcher(snapshot, self._cache, max(readers, 1))
         self._contents = Contents(snapshot, self._cache, self._prefetcher)
         self._window = min((readers + 1) * MAX_PACK_SIZE, limit // 2)
+        self._is_public = public
         self._on_error = on_error
         self._connections: list[Connection] = []
         self._waiting: queue.SimpleQueue[tuple[Entry, int, int, _Reply] | None]
@@ -59,7 +62,7 @@ class LazyMount:
         """Start to answer a mounted descriptor, and own it. May be called for several mounts."""
         tree = Tree(self._manifest)
         read = functools.partial(self._read, ReadAhead(tree, self._window))
-        self._connections.append(Connection(fd, tree, read, self._report))
+        self._connections.append(Connection(fd, tree, read, self._report, self._is_public))
 
     def close(self) -> None:
         """Stop serving and fetching, without waiting for the store. Later reads fail."""
