@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 INSTALL = .venv/bin/python -m pip install --quiet --disable-pip-version-check
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-kubernetes lint bench
 
 demo: .venv/.demo .venv/digits
 	grid datastore create .venv/digits
@@ -18,6 +18,10 @@ demo: .venv/.demo .venv/digits
 
 test: .venv/.dev
 	.venv/bin/python -m pytest --numprocesses auto --maxprocesses 8
+
+# One at a time, since some take whole nodes and one kills a node.
+test-kubernetes: .venv/.dev
+	.ci/testbed .venv/bin/python -m pytest tests/kubernetes
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

@@ -126,7 +126,7 @@ def test_a_missing_node_is_named_while_it_is_awaited_and_when_time_is_up(server)
     assert only(server) == ("pending", "node 1: no node has room")
     server.backend.gather_seconds = 0
     server.step()
-    assert only(server) == ("failed", "node 1 got no machine within 0.0s: no node has room")
+    assert only(server) == ("failed", "node 1 got no machine within 0s: no node has room")
 
 
 def test_a_group_that_waits_for_our_own_work_is_queued_again_and_not_failed(server):
@@ -215,3 +215,13 @@ def test_a_failed_image_build_fails_the_whole_run_and_a_retry_builds_again(serve
     recovery.retry(server.site, server.site.owner, "sweep")
     server.step()
     assert [work.builds_image for work in server.backend.works] == [True, True]
+
+
+def test_a_machine_that_looks_lost_is_not_while_its_agent_is_heard(server, monkeypatch):
+    first, second = started(server)
+    show(server, second, Observation(Phase.ENDED, "its machine was lost", is_doubtful=True))
+    assert not reports.heartbeat(server.site, second.token).abort
+    monkeypatch.setattr(watching, "_DOUBT_SECONDS", 0)
+    server.step()
+    report(server, first, ABORTED)
+    assert only(server) == ("failed", "node 1: its machine was lost")

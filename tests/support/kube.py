@@ -33,6 +33,11 @@ def kubectl(*args, namespace=None, send=None):
     return done.stdout
 
 
+def on_testbed(*args):
+    done = subprocess.run([SCRIPT, *args], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+
+
 class Namespace:
     def __init__(self, name=None):
         self.namespace = name or f"test-{new_id()[:10]}"

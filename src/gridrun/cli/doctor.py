@@ -13,9 +13,9 @@ import click
 
 from gridrun.cli.output import Output, pass_output
 from gridrun.client.api import Client
+from gridrun.spec.clusters import ClusterView
 from gridrun.spec.errors import GridError
 from gridrun.spec.home import Home
-from gridrun.spec.run import LOCAL
 from gridrun.spec.terminal_text import last_line
 from gridrun.spec.units import GIB, format_size
 
@@ -84,23 +84,24 @@ def _home() -> Finding:
 
 def _server() -> Finding:
     with Client.from_environment() as client:
-        return "ok", "; ".join(
-            f"{one['name']} has {one['capacity']}"
-            if one["state"] == "ready"
-            else f"{one['name']} is {one['state']}"
-            for one in client.clusters.all()
-        )
+        return "ok", "; ".join(map(_summary, client.clusters.all()))
 
 
 def _shared_server() -> Finding:
     with Client.from_environment() as client:
-        me, clusters = client.people.me(), client.clusters.all()
-        if not client.people.policy()["local"]:
-            del clusters[LOCAL]
+        me = client.people.me()
+        clusters = [one for one in client.clusters.all() if one["state"] != "off"]
     where = f"{client.http.address}, as {me['name']}"
     if not clusters:
         return "warning", f"{where}. No cluster is on, so nothing can run. Ask an operator."
-    return "ok", "; ".join([where, *(f"{name} has {what}" for name, what in clusters.items())])
+    is_well = all(one["state"] == "ready" for one in clusters)
+    return "ok" if is_well else "warning", "; ".join([where, *map(_summary, clusters)])
+
+
+def _summary(cluster: ClusterView) -> str:
+    if cluster["state"] == "ready":
+        return f"{cluster['name']} has {cluster['capacity']}"
+    return f"{cluster['name']} is {cluster['state']}"
 
 
 def _mounts() -> Finding:

@@ -6,21 +6,19 @@ from gridrun.backends.base import BackendContext, Phase
 from gridrun.backends.local import slots
 from gridrun.backends.local.backend import LocalBackend
 from gridrun.spec.home import Home
-from gridrun.spec.names import new_id
-from gridrun.spec.protocol import Launch
 from tests.support.grid import Grid, eventually, is_running
+from tests.support.work import new_work
 
 
 def test_a_placement_ends_only_with_its_supervisor_which_is_killed_if_stuck(tmp_path, monkeypatch):
     monkeypatch.setenv("GRID_HOME", str(tmp_path))
     monkeypatch.setattr(slots, "_SUPERVISOR_SECONDS", 3600)
-    grid, placement = Grid(tmp_path, tmp_path), new_id()
+    grid, work = Grid(tmp_path, tmp_path), new_work(f"unix:{tmp_path}/nobody")
+    placement = work.placement
     context = BackendContext(home=Home(tmp_path), on_change=lambda: None, variables=os.environ)
     backend = LocalBackend(context)
     try:
-        backend.launch(
-            Launch(placement=placement, run=new_id(), server=f"unix:{tmp_path}/nobody", token="t")
-        )
+        backend.launch(work)
         (supervisor,) = eventually(
             lambda: [one for one in grid.processes() if "gridrun.agent.supervisor" in one.cmdline()]
         )
@@ -29,9 +27,9 @@ def test_a_placement_ends_only_with_its_supervisor_which_is_killed_if_stuck(tmp_
         backend.kill(placement)
         eventually(lambda: not agent.is_running())
         for _ in range(3):
-            assert backend.observe()[placement].phase == Phase.RUNNING
+            assert backend.observe()[placement][0].phase == Phase.RUNNING
         monkeypatch.setattr(slots, "_SUPERVISOR_SECONDS", 0)
-        eventually(lambda: backend.observe()[placement].phase == Phase.ENDED)
+        eventually(lambda: backend.observe()[placement][0].phase == Phase.ENDED)
         eventually(lambda: not is_running(supervisor.pid))
     finally:
         backend.close()

@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import httpx2
 from lightkube import ConfigError, KubeConfig
-from lightkube.config.client_adapter import Client, ConnectionParams
+from lightkube.config.client_adapter import ConnectionParams
 
 from gridrun.spec.errors import GridError, InvalidInput, Refused, Unavailable
 
@@ -48,10 +49,15 @@ class Api:
             config, proxy = _read(kubeconfig) if kubeconfig else (_own_account(), None)
             if (chosen := config.get()) is None:
                 raise ConfigError("it has no current context")
-            self._client = Client(chosen, ConnectionParams(timeout=_TIMEOUT, proxy=proxy))
+            options = ConnectionParams(timeout=_TIMEOUT, proxy=proxy).httpx_params(chosen)
+            # Each watch holds a connection, and each namespace has three.
+            self._client = httpx2.Client(**options, limits=httpx2.Limits(max_connections=None))
         except (ConfigError, LookupError, TypeError, ValueError, OSError) as error:
             raise InvalidInput(f"The kubeconfig cannot be used: {error}.") from error
         self.address: str = chosen.cluster.server
+        self._counting = threading.Lock()
+        self._users = 1  # its owner, and each request on its way
+        self._is_closed = False
 
     def send(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
         with self._trying():
@@ -95,10 +101,23 @@ class Api:
                     yield change["type"], change["object"]
 
     def close(self) -> None:
-        self._client.close()
+        """Sockets close with the last request. Closed under a reader, one's number could be
+        given to another connection, whose bytes that reader would then take.
+        """
+        if not self._is_closed:
+            self._is_closed = True
+            self._leave()
+
+    def _leave(self) -> None:
+        with self._counting:
+            self._users -= 1
+            if not self._users:
+                self._client.close()
 
     @contextlib.contextmanager
     def _trying(self) -> Iterator[None]:
+        with self._counting:
+            self._users += 1
         try:
             yield
         except GridError:
@@ -109,6 +128,8 @@ class Api:
         except (httpx2.HTTPError, OSError, RuntimeError, ValueError, KeyError) as error:
             cause = str(error) or type(error).__name__
             raise Unavailable(f"Kubernetes at {self.address} does not answer: {cause}.") from error
+        finally:
+            self._leave()
 
     def _check(self, response: httpx2.Response) -> None:
         if response.is_success:
