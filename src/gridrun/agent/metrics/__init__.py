@@ -1,0 +1,1 @@
+"""Reads metrics from what a script prints and writes, with none of its libraries."""
