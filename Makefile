@@ -8,13 +8,11 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 .PHONY: demo test test-kubernetes lint bench
 
 demo: .venv/.demo .venv/digits
+	@echo "To use grid yourself afterwards: . .venv/bin/activate"
 	grid datastore create .venv/digits
 	@set -e; name=digits-$$(date +%m%d-%H%M%S); set -x; \
-	grid run --wait --name $$name examples/digits/train.py --data grid:digits \
-		--lr "[0.1, 0.01]" --hidden "[32, 64]"; \
-	grid logs $$name-exp3 -l 3; \
-	grid artifacts $$name
-	@echo "To go on from here: . .venv/bin/activate, then grid status"
+	grid run --wait --name $$name --minimize val_loss examples/digits/train.py --data grid:digits \
+		--lr "[0.1, 0.01]" --hidden "[32, 64]"
 
 test: .venv/.dev
 	.venv/bin/python -m pytest --numprocesses auto --maxprocesses 8

@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from gridrun.client.sdk.artifacts import Artifact, download_artifacts, list_artifacts
     from gridrun.client.sdk.clusters import get_instance_types, list_clusters
     from gridrun.client.sdk.datastores import Datastore, list_datastores
-    from gridrun.client.sdk.runs import Experiment, Run, list_runs
+    from gridrun.client.sdk.experiments import Experiment
+    from gridrun.client.sdk.runs import Run, list_runs
     from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
     from gridrun.client.sdk.signing_in import login
     from gridrun.spec.errors import GridError
@@ -37,7 +38,8 @@ _MODULES = {
     "client.sdk.artifacts": ("Artifact", "download_artifacts", "list_artifacts"),
     "client.sdk.clusters": ("get_instance_types", "list_clusters"),
     "client.sdk.datastores": ("Datastore", "list_datastores"),
-    "client.sdk.runs": ("Experiment", "Run", "list_runs"),
+    "client.sdk.experiments": ("Experiment",),
+    "client.sdk.runs": ("Run", "list_runs"),
     "client.sdk.settings": ("Actions", "Resources", "ScratchSpace"),
     "client.sdk.signing_in": ("login",),
     "spec.errors": ("GridError",),

@@ -18,11 +18,13 @@ from gridrun.agent.launchers.group import Group, identity_variables
 from gridrun.agent.launchers.joining import joined, package_probe
 from gridrun.agent.launchers.plan import Plan, needs_group, plan
 from gridrun.agent.launchers.watch import WorkerWatch
+from gridrun.agent.metrics.collector import Collector
 from gridrun.agent.reporting import ServerLink
 from gridrun.agent.supervised import Exit, SupervisorLost
 from gridrun.agent.syncing import Syncer, sync_interval
 from gridrun.agent.workspace import Workspace
 from gridrun.spec.errors import Damaged, GridError, Superseded
+from gridrun.spec.metrics import Stretch
 from gridrun.spec.protocol import (
     Assignment,
     Briefing,
@@ -69,6 +71,7 @@ class Attempt:
 
     def run(self) -> Report:
         artifacts, resumable, damaged_sync = None, True, None
+        stretches: list[Stretch] = []
         reporting = self._link.reporting(self._assignment.heartbeat_seconds, self._obey)
         with reporting, self._listening(), self._recorded():
             workspace, python, env = self._set_up()
@@ -89,10 +92,17 @@ class Attempt:
                 script = self._plan(group, argv, env, python, workspace)
                 syncer = Syncer(workspace, stored, interval, self._link.add_sync)
                 syncer.is_in_doubt, self.commands.syncer = self._is_in_doubt, syncer
-                with beside(syncer.run):
+                metrics = self._collector(workspace, script)
+                with beside(syncer.run), beside(metrics.run):
                     self._work(workspace, script, env)
             resumable = syncer.finish()
-            artifacts = keeper.store(self._notes.append)
+            changes = workspace.changes(at_rest=True)
+            # Artifacts first: a machine that is being taken away may not live to read a long log.
+            try:
+                artifacts = keeper.store(changes, self._notes.append)
+            finally:
+                stretches = metrics.finish()
+                self._notes += filter(None, [metrics.fault])
         for note in self._notes:
             self._say(note)
         if self._outcome.cause in ("preempted", "lost"):
@@ -106,6 +116,7 @@ class Attempt:
             damaged_sync=damaged_sync,
             seconds=self.commands.seconds,
             notes=list(map(self.commands.hide, self._notes)),
+            metrics=stretches,
         )
 
     def preempt(self, how: str, seconds_left: float = math.inf) -> None:
@@ -171,6 +182,15 @@ class Attempt:
         assignment, placement = self._assignment, self._launch.marker
         env = script_variables(base, briefing, assignment, placement, bench, workspace)
         return workspace, prepared.python, env
+
+    def _collector(self, workspace: Workspace, script: Plan) -> Collector:
+        def send(stretches: list[Stretch], patiently: bool) -> None:
+            if self._link.add_metrics(stretches, retry=patiently) and not patiently:
+                self._obey(Orders(stop=True))
+
+        metrics = Collector(self._spec, self._log, workspace, processes=script.processes, send=send)
+        metrics.inherit(is_resumed=bool(self._assignment.resume_from))
+        return metrics
 
     def _gather(self, me: Peer) -> list[Peer]:
         return self._link.gather(me, self.commands.check_not_stopped)

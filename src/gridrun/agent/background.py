@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 # Kept between Attempts, because starting a thread is a tenth of the cost of a trivial one.
-_THREADS = ThreadPoolExecutor(4, thread_name_prefix="beside")
+_THREADS = ThreadPoolExecutor(5, thread_name_prefix="beside")
 
 
 @contextlib.contextmanager

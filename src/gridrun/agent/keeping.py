@@ -72,10 +72,9 @@ class Keeper:
                 f"the files of Attempt {point.attempt}{whose} were not restored: {error}"
             ) from error
 
-    def store(self, note: Callable[[str], None]) -> str | None:
+    def store(self, changes: Changes, note: Callable[[str], None]) -> str | None:
         """The last snapshot, if one is needed. What cannot be stored is kept on this machine."""
         try:
-            changes = self._workspace.changes(at_rest=True)
             if changes.above:
                 note(self._keep_files_above(changes))
             try:

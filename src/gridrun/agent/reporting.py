@@ -12,6 +12,7 @@ from gridrun.agent.background import beside
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
 from gridrun.spec.errors import DiskFull, GridError, Superseded, Unavailable, Unreachable
+from gridrun.spec.metrics import Stretch
 from gridrun.spec.protocol import (
     Assignment,
     Briefing,
@@ -24,7 +25,7 @@ from gridrun.spec.protocol import (
     Stream,
 )
 from gridrun.spec.units import KIB, MIB
-from gridrun.spec.wire import checked, decode
+from gridrun.spec.wire import checked, decode, encode
 
 _AGENT = "/internal/v1/agent"
 _LOG_SECONDS = 0.2
@@ -113,6 +114,11 @@ class ServerLink:
 
     def add_sync(self, snapshot: str, resumable: bool) -> None:
         self._http.call("PUT", route(_AGENT + "/syncs/{}", snapshot, resumable=resumable))
+
+    def add_metrics(self, stretches: list[Stretch], *, retry: bool) -> bool:
+        """True if they show that the Experiment is not worth going on with."""
+        answer = self._http.call("POST", f"{_AGENT}/metrics", encode(stretches), retry=retry)
+        return decode(answer, bool)
 
     def reporting(
         self, heartbeat: float, obey: Callable[[Orders | None], None]

@@ -4,7 +4,7 @@ import operator
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -58,6 +58,7 @@ class Workspace:
         below = [*["_"] * (PRIVATE_PARENTS - 1), Path(code.root).name or "code"]
         self.root = top if is_root else top.joinpath(*below)
         self.start = self.root / code.start_folder
+        self.last_written: Collection[str] = ()  # as `changes` last found them, in any thread
         self._snapshot = snapshot
         self._prefix = "" if is_root else f"{self.root.relative_to(top)}/"
         self._mount_points: list[Path] = []
@@ -67,6 +68,7 @@ class Workspace:
         self._baseline: dict[str, Signature] = {}
         self._mounted: dict[str, Signature] = {}
         self._ours: set[str] = set()  # what the snapshot cannot put back
+        self._wanted: list[str] | None = None
 
     def fill(self, built_files: Path | None) -> None:
         for path in self._contents():
@@ -105,7 +107,7 @@ class Workspace:
         self._mounted = {
             str(path.relative_to(self.top)): signature(path.lstat()) for path in self._mount_points
         }
-        self._baseline, self._names, self._untouched = {}, {}, {}
+        self._baseline, self._names, self._untouched, self._wanted = {}, {}, {}, None
         for folder, _, present in self._scan(Changes(), False):
             self._names[folder] = set(present)
             self._baseline.update((path, signature(status)) for path, status in present.items())
@@ -135,7 +137,17 @@ class Workspace:
             changes.spoiled |= path in self._ours or not path.startswith(self._prefix)
         changes.spoiled |= not all(os.path.lexists(self.top / path) for path in self._mounted)
         changes.spoiled |= bool(changes.unreadable) or not self.top.exists()
+        self.last_written = changes.written
         return changes
+
+    def clean_files(self, wanted: Callable[[str], bool]) -> list[str]:
+        """Those that it has when clean, of the ones that the first caller wanted."""
+        if self._wanted is None:
+            inside = (
+                p.removeprefix(self._prefix) for p in self._baseline if p.startswith(self._prefix)
+            )
+            self._wanted = list(filter(wanted, inside))
+        return self._wanted
 
     def apply(self, snapshot: Snapshot, entries: Sequence[Entry], tick: Callable[[], None]) -> int:
         """Lay a sync's entries, in path order, over the clean folder. Gives the number of files."""

@@ -1,5 +1,6 @@
 """Runs and Experiments in words and tables."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -15,14 +16,22 @@ if TYPE_CHECKING:
     from gridrun.snapshots.restore import Restored
 
 _LONGEST_COMMAND = 70
+_DRAWN = re.compile(r"-?[0-9]+\.[0-9]{12,}(e[-+][0-9]+)?")
 
 
 def counts_text(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts[state]:,} {state}" for state in reversed(State) if counts.get(state))
 
 
-def params_text(experiment: ExperimentView) -> str:
-    return " ".join(f"{key}={shlex.quote(value)}" for key, value in experiment["params"].items())
+def params_text(experiment: ExperimentView, *, whole: bool = False) -> str:
+    """Unless `whole`, a drawn number is cut to four digits."""
+
+    def shown(value: str) -> str:
+        return (
+            f"{float(value):.4g}" if not whole and _DRAWN.fullmatch(value) else shlex.quote(value)
+        )
+
+    return " ".join(f"{key}={shown(value)}" for key, value in experiment["params"].items())
 
 
 def duration_text(seconds: float | None) -> str:
@@ -70,22 +79,6 @@ def show_runs(out: Output, runs: Sequence[RunSummary], *, owners: bool) -> None:
     out.table(
         ("Run", "Owner", "State", "Experiments", "Submitted", "Time", "Command", "Reason"), rows
     )
-
-
-def show_experiments(out: Output, experiments: Sequence[ExperimentView]) -> None:
-    is_retried = any(one["attempts"] > 1 for one in experiments)
-    rows = [
-        (
-            one["name"],
-            one["state"],
-            duration_text(one["seconds"]),
-            str(one["attempts"]) if is_retried else "",
-            params_text(one),
-            one["reason"] or "",
-        )
-        for one in experiments
-    ]
-    out.table(("Experiment", "State", "Time", "Attempts", "Values", "Reason"), rows)
 
 
 def show_timeline(out: Output, timeline: Sequence[AttemptView]) -> None:

@@ -5,14 +5,15 @@ from collections.abc import Iterable
 
 import click
 
-from gridrun.cli import describe
+from gridrun.cli import describe, leaderboard
 from gridrun.cli.output import Output
 from gridrun.client.api import Client
 from gridrun.spec.states import FINAL, State
 from gridrun.spec.views import ExperimentView, RunChanges
 
-# A finished Run with more Experiments lists only those that failed, and no more than this.
+# A finished Run with more Experiments lists only its best and those that failed, up to this many.
 _LISTED = 40
+_LEADERS = 10
 
 
 def follow_to_the_end(out: Output, client: Client, name: str) -> None:
@@ -22,7 +23,7 @@ def follow_to_the_end(out: Output, client: Client, name: str) -> None:
         if sys.stderr.isatty():
             from gridrun.cli.live_table import show_live
 
-            show_live(client.follow(name), client.run(name)["experiments"], seen)
+            show_live(client.follow(name), client.run(name), seen)
         else:
             _show_lines(out, client.follow(name), seen)
     except KeyboardInterrupt:
@@ -35,13 +36,21 @@ def follow_to_the_end(out: Output, client: Client, name: str) -> None:
     run = client.run(name)
     experiments = run["experiments"] if not run["truncated"] else list(seen.values())
     failed = [one for one in experiments if one["state"] == State.FAILED]
-    describe.show_experiments(out, experiments if len(experiments) <= _LISTED else failed[:_LISTED])
-    for note in describe.notes_of(experiments):
+    leaders = client.leaders(name, _LEADERS) if run["best"] else []
+    telling = {one["name"]: one for one in (*leaders, *failed)}
+    shown = experiments if len(experiments) <= _LISTED else list(telling.values())[:_LISTED]
+    leaderboard.show(out, run, shown)
+    for note in (*describe.notes_of(experiments), *run["warnings"]):
         out.warn(note)
     out.result(run, describe.headline(run))
     if out.is_json:
         describe.warn_if_truncated(out, run, name)
-    if experiments:
+    if leaders:
+        out.line(leaderboard.best_text(run, leaders[0]))
+        owner = describe.owner_in(name)
+        why = f" `grid logs {owner}{failed[0]['name']}` shows a failure." if failed else ""
+        out.tell(f"Next: `grid artifacts {owner}{leaders[0]['name']}` fetches its files.{why}")
+    elif experiments:
         example = (failed or experiments)[0]
         built = " --show-build-logs" if failed and example["exit_code"] is None else ""
         experiment = describe.owner_in(name) + example["name"]
@@ -50,9 +59,12 @@ def follow_to_the_end(out: Output, client: Client, name: str) -> None:
 
 
 def _show_lines(out: Output, feed: Iterable[RunChanges], seen: dict[str, ExperimentView]) -> None:
-    said_to_wait = False
+    said_to_wait = has_warned = False
     for changes in feed:
         run = changes["run"]
+        if changes["warnings"] and not (has_warned or run["finished_at"]):
+            has_warned = True
+            out.warn(changes["warnings"][0])
         is_stuck = run["state"] == State.QUEUED and run["reason"]
         if is_stuck and not said_to_wait:
             said_to_wait = True
@@ -73,5 +85,7 @@ def _show_lines(out: Output, feed: Iterable[RunChanges], seen: dict[str, Experim
                     if one["seconds"] and ended
                     else ""
                 )
-                why = f": {one['reason']}" if one["reason"] else ""
+                value = one["objective"] if ended else None
+                result = one["reason"] or (value is not None and leaderboard.number_text(value))
+                why = f": {result}" if result else ""
                 out.tell(f"{one['name']} {one['state']}{took}{why}")

@@ -18,6 +18,7 @@ _COMMANDS = {
     "history": ("status:history", "List all Runs."),
     "wait": ("run:wait", "Follow a Run until it ends."),
     "logs": ("logs:logs", "Print an Experiment's output."),
+    "metrics": ("metrics:metrics", "Show what Experiments measured, or print it as CSV."),
     "artifacts": ("artifacts:artifacts", "Download or list the files that Experiments wrote."),
     "datastore": ("datastore:datastore", "Make, list and read versioned datasets."),
     "stop": ("lifecycle:stop", "Stop Runs or Experiments."),

@@ -15,6 +15,7 @@ STATE_COLOURS = {
     "succeeded": "green",
     "failed": "red",
     "cancelled": "yellow",
+    "pruned": "magenta",
 }
 
 

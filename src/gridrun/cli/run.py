@@ -33,11 +33,20 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
 @_switch("--dry_run", help="Show the Experiments, and start nothing.")
 @_switch("--ignore_warnings", help="Print no warnings.")
 @click.option(
-    "--strategy", metavar="NAME", help="grid_search (the default), random_search or none."
+    "--strategy", metavar="NAME", help="grid_search (the default), random_search, bayes or none."
 )
-@click.option("--num_trials", type=int, help="How many points random_search tries.")
+@click.option("--num_trials", type=int, help="How many points random_search or bayes tries.")
 @click.option("--seed", type=int, help="Fixes all random draws.")
 @click.option("--max_parallel", type=int, help="The most Experiments to run at once.")
+@click.option("--minimize", metavar="METRIC", help="Rank Experiments by this; lower is better.")
+@click.option("--maximize", metavar="METRIC", help="The same, where higher is better.")
+@click.option("--rank_by", metavar="best|last", help="Which of its values. [default: best]")
+@click.option("--early_stop", metavar="asha|median", help="Stop Experiments that fall behind.")
+@click.option("--early_stop_after", type=int, metavar="N", help="Reports before that. [default: 1]")
+@click.option("--early_stop_factor", type=int, metavar="N", help="asha keeps 1 in N. [default: 3]")
+@click.option(
+    "--metric", metavar="NAME=REGEX", multiple=True, help="Read a metric from lines like this."
+)
 @click.option("--instance_type", metavar="TYPE", help="Such as 1_T4_16GB or g4dn.xlarge.")
 @click.option("--cpus", type=float, help="CPUs for each Experiment; 0 is all. [default: 1]")
 @click.option("--gpus", type=float, help="GPUs for each Experiment. [default: 1 if there is one]")

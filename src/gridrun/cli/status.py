@@ -4,7 +4,7 @@ import shlex
 
 import click
 
-from gridrun.cli import describe
+from gridrun.cli import describe, leaderboard
 from gridrun.cli.completing import any_names
 from gridrun.cli.output import Output, pass_output
 from gridrun.client.api import Client
@@ -12,6 +12,7 @@ from gridrun.spec.names import split_experiment_name
 from gridrun.spec.views import ExperimentView, RunView
 
 _RECENT_RUNS = 10
+_LEADERS = 20  # that are listed though they are not among the first Experiments
 
 _whole_team = click.option("--global", "team", is_flag=True, help="List your team's Runs too.")
 
@@ -29,7 +30,7 @@ def status(out: Output, name: str | None, whole: bool, team: bool) -> None:
     elif split_experiment_name(name):
         _show_experiment(out, client.experiment(name))
     else:
-        _show_run(out, client.run(name, whole=whole), name)
+        _show_run(out, client, client.run(name, whole=whole), name)
 
 
 @click.command()
@@ -48,7 +49,7 @@ def _list_runs(out: Output, client: Client, *, team: bool, finished: int | None)
         out.tell("Name a teammate's Run as OWNER:RUN.")
 
 
-def _show_run(out: Output, run: RunView, typed: str) -> None:
+def _show_run(out: Output, client: Client, run: RunView, typed: str) -> None:
     out.result(run, describe.headline(run))
     code = run["code"]
     commit = f" at {code['commit'][:10]}" if code["commit"] else ""
@@ -58,7 +59,14 @@ def _show_run(out: Output, run: RunView, typed: str) -> None:
     for one in run["datastores"]:
         out.line(f"Data:    {one['name']}:{one['version']} at {one['path']}")
     out.line()
-    describe.show_experiments(out, run["experiments"])
+    experiments = {one["name"]: one for one in run["experiments"]}
+    if run["truncated"] and not out.is_json:
+        experiments |= {one["name"]: one for one in client.leaders(typed, _LEADERS)}
+    leaderboard.show(out, run, list(experiments.values()))
+    if best := experiments.get(run["best"] or ""):
+        out.line(leaderboard.best_text(run, best))
+    for warning in run["warnings"]:
+        out.warn(warning)
     for note in describe.notes_of(run["experiments"]):
         out.line(note)
     describe.warn_if_truncated(out, run, typed)
@@ -74,6 +82,7 @@ def _show_experiment(out: Output, one: ExperimentView) -> None:
         ("Started", describe.time_text(one["started_at"])),
         ("Time", describe.duration_text(one["seconds"])),
         ("Exit code", one["exit_code"]),
+        ("Metrics", leaderboard.metrics_text(one)),
         *(("Note", note) for note in one["notes"]),
     ]
     for label, fact in facts:

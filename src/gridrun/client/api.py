@@ -1,7 +1,7 @@
 """The server's routes as methods. The CLI and the SDK both stand on this."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, Self, cast
 
 from gridrun.client import personal, remote
@@ -20,6 +20,7 @@ from gridrun.spec.views import (
     DatastoreView,
     ExperimentView,
     LogIndex,
+    Point,
     RunChanges,
     RunSummary,
     RunView,
@@ -73,6 +74,27 @@ class Client:
 
     def experiment(self, name: str) -> ExperimentView:
         return cast(ExperimentView, self.http.json("GET", route("/api/v1/experiments/{}", name)))
+
+    def leaders(self, name: str, limit: int) -> list[ExperimentView]:
+        """A Run's best Experiments, best first."""
+        return list(self.http.json("GET", route("/internal/v1/runs/{}/leaders", name, limit=limit)))
+
+    def metrics(
+        self,
+        experiment: str,
+        *,
+        names: Sequence[str] = (),
+        points: int | None = None,
+        after: float | None = None,
+    ) -> dict[str, list[Point]]:
+        """Its curves, each thinned to `points`, and only what lies `after` that step."""
+        path = route(
+            "/api/v1/experiments/{}/metrics", experiment, metric=names, points=points, after=after
+        )
+        import msgspec
+
+        shape = dict[str, list[tuple[int | float, float | None]]]
+        return msgspec.json.decode(self.http.call("GET", path), type=shape)
 
     def follow(self, name: str, *, period: float = 0.25, news: bool = True) -> Iterator[RunChanges]:
         """Changes, from the Run's start, every `period` seconds until it has finished.

@@ -151,7 +151,7 @@ def route(template: str, *names: object, **query: object) -> str:
         raise InvalidInput("A name cannot be empty or hold a slash.")
     path = template.format(*(quote(str(name), safe="", errors="replace") for name in names))
     given: Mapping[str, object] = {key: value for key, value in query.items() if value is not None}
-    return f"{path}?{urlencode(given)}" if given else path
+    return f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
 
 
 class _UnixConnection(http.client.HTTPConnection):

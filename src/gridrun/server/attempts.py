@@ -41,6 +41,8 @@ def end_attempt(
     now, state = time.time(), outcome.state
     reason = outcome.reason and _shown(outcome.reason)
     cause = outcome.cause if state == State.FAILED else None
+    if node.pruning is not None and (state == State.CANCELLED or cause in ("preempted", "lost")):
+        state, reason, cause = State.PRUNED, node.pruning, None
     result = {"outcome": cause if cause in ("preempted", "lost") else state.value, "reason": reason}
     conn.execute(SET_PLACEMENT, {"placement": node.id, "ended_at": now})
     this = {"workload": node.workload_id, "attempt": node.attempt}

@@ -11,6 +11,7 @@ from gridrun.backends.base import Work
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import attempts, nodes, placements, workloads
 from gridrun.server.installation import Installation
+from gridrun.server.search.choosing import choose_values
 from gridrun.server.transitions import move
 from gridrun.spec.errors import Superseded, Unauthorized
 from gridrun.spec.names import experiment_name, new_id
@@ -44,7 +45,13 @@ SET_NODE = nodes.update().where(
 )
 _BY_TOKEN = _NODES.where(placements.c.id == sa.bindparam("id"), nodes.c.number == sa.bindparam("n"))
 _NEXT_QUEUED = (
-    sa.select(workloads.c.id, workloads.c.position, workloads.c.attempts, workloads.c.not_before)
+    sa.select(
+        workloads.c.id,
+        workloads.c.position,
+        workloads.c.attempts,
+        workloads.c.not_before,
+        workloads.c.coordinates,
+    )
     .where(sa.func.coalesce(workloads.c.not_before, 0) <= sa.bindparam("now"))
     .where(workloads.c.run_id == sa.bindparam("run"), workloads.c.state == State.QUEUED.value)
     .order_by(workloads.c.position)
@@ -62,9 +69,14 @@ def place_next(site: Installation, run: Row, allocation: Allocation) -> Work | N
         site.vault.signed(f"{placement}.{node}.{secrets.token_urlsafe(24)}")
         for node in range(allocation.nodes)
     ]
+    if learns := spec.search.strategy == "bayes":
+        with site.db.read() as conn:
+            row = conn.execute(_NEXT_QUEUED, {"run": run.id, "now": now}).first()
+        if row is not None and row.coordinates is None:
+            choose_values(site, run.id, spec, row.position)
     with site.db.write() as conn:
         row = conn.execute(_NEXT_QUEUED, {"run": run.id, "now": now}).first()
-        if row is None:
+        if row is None or (learns and row.coordinates is None):
             return None
         # An Attempt that never started goes on in a new Placement.
         attempt = row.attempts + (not row.attempts or row.not_before is not None)

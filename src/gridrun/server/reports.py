@@ -5,10 +5,12 @@ import time
 
 from gridrun.server.installation import Installation
 from gridrun.server.logs import part_id
+from gridrun.server.metrics import recording
 from gridrun.server.node_ends import after_ending, end_node, note_trouble
 from gridrun.server.placements import authenticate
 from gridrun.server.syncs import add_sync, drop_old_syncs, pass_over
 from gridrun.spec.errors import Conflict, InvalidInput
+from gridrun.spec.metrics import Stretch
 from gridrun.spec.protocol import Orders, Report
 from gridrun.spec.states import State
 
@@ -42,6 +44,14 @@ def append_log(
     return site.logs.append(node.run_id, part_id(node.id, node.node, stream), offset, data)
 
 
+def add_metrics(site: Installation, token: str, stretches: list[Stretch]) -> bool:
+    """True if the Experiment is to stop for them."""
+    points = recording.checked(stretches)
+    with site.db.write() as conn:
+        node = authenticate(site, conn, token)
+        return recording.record(conn, node, site.spec_of(node.run_id), points, may_stop=True)
+
+
 def record_sync(site: Installation, token: str, snapshot: str, *, resumable: bool) -> None:
     with site.db.write(durable=True) as conn:
         node = authenticate(site, conn, token)
@@ -55,6 +65,7 @@ def finish(site: Installation, token: str, report: Report) -> None:
         raise InvalidInput(f"An agent cannot end an Attempt as {report.outcome.state}.")
     # The agent clears its folder on this answer, and a reclaimed machine is about to lose power.
     is_precious = report.artifacts is not None or report.seconds > _CHEAP_SECONDS
+    points = recording.checked(report.metrics)
     with site.db.write(durable=is_precious) as conn:
         node = authenticate(site, conn, token)
         if node.state == State.PENDING and report.outcome.state == State.SUCCEEDED:
@@ -62,6 +73,8 @@ def finish(site: Installation, token: str, report: Report) -> None:
         for tail in report.logs:
             part = part_id(node.id, node.node, tail.stream)
             site.logs.append(node.run_id, part, tail.offset, base64.b64decode(tail.base64))
+        if points:
+            recording.record(conn, node, site.spec_of(node.run_id), points, may_stop=False)
         if report.damaged_sync is not None:
             pass_over(conn, node.workload_id, report.damaged_sync)
         if report.artifacts is not None:

@@ -34,7 +34,15 @@ from gridrun.spec.states import FINAL, State
 from gridrun.spec.sweeps import plan_sweep
 from gridrun.spec.wire import to_json
 
-RUNS_WITH_OWNERS = sa.select(runs, users.c.name.label("owner")).join(users)
+_BEST = (
+    sa.select(workloads.c.position)
+    .where(workloads.c.run_id == runs.c.id, workloads.c.score.is_not(None))
+    .order_by(workloads.c.score, workloads.c.position)
+    .limit(1)
+    .correlate(runs)
+    .scalar_subquery()
+)
+RUNS_WITH_OWNERS = sa.select(runs, users.c.name.label("owner"), _BEST.label("best")).join(users)
 
 
 def submit(site: Installation, user: User, submission: Submission) -> str:

@@ -18,6 +18,7 @@ from gridrun.server.db.tables import (
 )
 from gridrun.server.installation import Installation
 from gridrun.server.logs import part_id
+from gridrun.server.metrics.standings import Standing, standings, warnings_of
 from gridrun.server.people.user import User
 from gridrun.server.placements import LIVE
 from gridrun.server.runs import RUNS_WITH_OWNERS, find_experiment, find_run
@@ -25,6 +26,7 @@ from gridrun.server.snapshots import manifest_key
 from gridrun.server.times import seconds_between, timestamp
 from gridrun.spec.errors import NotFound
 from gridrun.spec.names import experiment_name, split_experiment_name
+from gridrun.spec.objective import Objective
 from gridrun.spec.run import LOCAL, Allocation
 from gridrun.spec.states import FINAL, State, run_state
 from gridrun.spec.terminal_text import last_line
@@ -45,6 +47,10 @@ from gridrun.spec.wire import decode
 
 _CHANGES_AT_ONCE = 2000
 _LAST_LINES_SHOWN = 64
+_STARTED_OVER = (
+    "It was to go on, but its metrics started again from zero. "
+    "--resume_args can tell the script to load its checkpoint."
+)
 
 
 def list_runs(
@@ -71,13 +77,27 @@ def run_view(
         built = conn.scalar(
             sa.select(run_specs.c.built_packages).where(run_specs.c.run_id == run.id)
         )
+        experiments = _experiments(site, conn, run, rows)
+        warnings = warnings_of(conn, run, site.spec_of(run.id).objective)
     summary = _summary(run)
     return {
         **summary,
         **describe_spec(site.spec_of(run.id), built, run.image),
-        "experiments": [_experiment(run, row) for row in rows],
+        "warnings": warnings,
+        "experiments": experiments,
         "truncated": len(rows) < sum(summary["counts"].values()),
     }
+
+
+def leaders(site: Installation, user: User, name: str, limit: int) -> list[ExperimentView]:
+    """The Run's best Experiments, best first."""
+    with site.db.read() as conn:
+        run = find_run(conn, user, name)
+        ranked = (workloads.c.run_id == run.id, workloads.c.score.is_not(None))
+        query = (
+            sa.select(workloads).where(*ranked).order_by(workloads.c.score, workloads.c.position)
+        )
+        return _experiments(site, conn, run, conn.execute(query.limit(limit)).all())
 
 
 def experiment_view(site: Installation, user: User, name: str) -> ExperimentView:
@@ -95,7 +115,7 @@ def experiment_view(site: Installation, user: User, name: str) -> ExperimentView
             sa.select(attempts).where(attempts.c.workload_id == row.id).order_by(attempts.c.number)
         )
         timeline = [_attempt(one, last_place[one.number]) for one in conn.execute(tries)]
-    return {**_experiment(run, row), "timeline": timeline}
+        return {**_experiments(site, conn, run, [row])[0], "timeline": timeline}
 
 
 def run_changes(site: Installation, user: User, name: str, after: int) -> RunChanges:
@@ -108,7 +128,9 @@ def run_changes(site: Installation, user: User, name: str, after: int) -> RunCha
         live = {row.workload_id: row for row in conn.execute(LIVE) if row.run_id == run.id}
         wanted = workloads.c.id.in_({move.workload_id for move in moves} | live.keys())
         rows = conn.execute(sa.select(workloads).where(wanted).order_by(workloads.c.position)).all()
-    experiments = {row.id: _experiment(run, row) for row in rows}
+        described = _experiments(site, conn, run, rows)
+        warnings = warnings_of(conn, run, site.spec_of(run.id).objective)
+    experiments = {row.id: one for row, one in zip(rows, described, strict=True)}
     for node in list(live.values())[:_LAST_LINES_SHOWN]:
         part = part_id(node.id, node.node, "build" if node.state == State.BUILDING else "run")
         tail = site.logs.read(run.id, part, max(0, site.logs.size(run.id, part) - 4 * KIB), 4 * KIB)
@@ -116,6 +138,7 @@ def run_changes(site: Installation, user: User, name: str, after: int) -> RunCha
     return {
         "run": _summary(run),
         "cursor": moves[-1].id if moves else after,
+        "warnings": warnings,
         "more": len(moves) == _CHANGES_AT_ONCE,
         "experiments": list(experiments.values()),
     }
@@ -147,6 +170,7 @@ def log_index(
             )
         query = query.where(its_own)
         ran_on = conn.execute(query.order_by(placements.c.created_at, nodes.c.number)).all()
+        (experiment,) = _experiments(site, conn, run, [row])
     if attempt is not None and attempt > max(row.attempts, 1):
         raise NotFound(f"{name} has no Attempt {attempt}: it has had {row.attempts}.")
     if node is not None and node >= site.spec_of(run.id).needs.nodes:
@@ -171,7 +195,7 @@ def log_index(
             starts = site.logs.tail_starts(run.id, sizes, tail_lines)
             for one, start in zip(its, starts, strict=True):
                 one["start"] = start
-    return {"experiment": _experiment(run, row), "finished": row.state in FINAL, "parts": parts}
+    return {"experiment": experiment, "finished": row.state in FINAL, "parts": parts}
 
 
 def artifact_sets(
@@ -223,7 +247,7 @@ def _summary(run: Row) -> RunSummary:
         "state": run.outcome or run_state(counts, stopped=run.stopped).value,
         "reason": run.wait_reason if run.queued else None,
         "cost": _cost(run),
-        "best": None,
+        "best": None if run.best is None else experiment_name(run.name, run.best),
         "counts": counts,
         "command": run.command,
         "cluster": run.cluster,
@@ -234,7 +258,17 @@ def _summary(run: Row) -> RunSummary:
     }
 
 
-def _experiment(run: Row, row: Row) -> ExperimentView:
+def _experiments(
+    site: Installation, conn: sa.Connection, run: Row, rows: Sequence[Row]
+) -> list[ExperimentView]:
+    objective = site.spec_of(run.id).objective
+    found = standings(conn, rows, objective)
+    return [_experiment(run, row, objective, found[row.id]) for row in rows]
+
+
+def _experiment(
+    run: Row, row: Row, objective: Objective | None, standing: Standing
+) -> ExperimentView:
     queued = row.state == State.QUEUED and row.not_before is None
     return {
         "name": experiment_name(run.name, row.position),
@@ -244,9 +278,11 @@ def _experiment(run: Row, row: Row) -> ExperimentView:
         "attempts": row.attempts,
         "args": row.args,
         "params": row.params,
-        "metrics": {},
+        "metrics": standing.last,
+        "objective": objective.score(row.score) if objective and row.score is not None else None,
+        "sparkline": standing.sparkline,
         "cost": _cost(run),
-        "notes": row.notes or [],
+        "notes": [*(row.notes or ()), *([_STARTED_OVER] if row.started_over else ())],
         "started_at": timestamp(row.started_at),
         "finished_at": timestamp(row.finished_at),
         "seconds": seconds_between(row.started_at, row.finished_at),

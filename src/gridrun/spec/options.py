@@ -18,6 +18,13 @@ class RunOptions:
     num_trials: int | None = None
     seed: int | None = None
     max_parallel: int | None = None
+    minimize: str | None = None
+    maximize: str | None = None
+    rank_by: str | None = None
+    early_stop: str | None = None
+    early_stop_after: int | None = None
+    early_stop_factor: int | None = None
+    metric: tuple[str, ...] = ()
     params: tuple[str, ...] = ()  # appended to the script's arguments
 
     instance_type: str | None = None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gridrun.spec.metrics import Stretch
 from gridrun.spec.run import Allocation, RunSpec
 from gridrun.spec.states import State
 
@@ -139,3 +140,4 @@ class Report:
     seconds: float = 0
     notes: list[str] = field(default_factory=list)
     logs: list[LogTail] = field(default_factory=list)
+    metrics: list[Stretch] = field(default_factory=list)  # the last ones

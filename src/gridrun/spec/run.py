@@ -8,6 +8,7 @@ from gridrun.spec.datastores import Attachment
 from gridrun.spec.environment import EnvironmentPlan
 from gridrun.spec.errors import InvalidInput
 from gridrun.spec.left_out import LeftOut
+from gridrun.spec.objective import Objective
 from gridrun.spec.units import count, format_size
 
 LOCAL = "local"
@@ -18,6 +19,7 @@ MOST_NODES = 1024
 LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "none")
 CLAIM = "pvc:"
 
+_MOST_PATTERNS = 50
 _INSTANCE_TYPE = re.compile(r"[A-Za-z0-9][\w.-]{0,62}", re.ASCII)
 _IMAGE = re.compile(r"[A-Za-z0-9][\w./:@-]{0,511}", re.ASCII)
 
@@ -175,6 +177,8 @@ class RunSpec:
     needs: Needs
     code: Code
     environment: EnvironmentPlan
+    objective: Objective | None = None
+    metric_patterns: dict[str, str] = field(default_factory=dict)
     cluster: str = ""  # the server chooses, unless the user did
     image: str | None = None
     dockerfile: str | None = None  # from the root of the code, which is the build's context
@@ -196,6 +200,7 @@ class RunSpec:
 
     def check(self) -> None:
         self.needs.check()
+        self._check_metrics()
         if self.image is not None and self.dockerfile is not None:
             raise InvalidInput("--image and --dockerfile name different images. Give one of them.")
         if self.image is not None and not is_image_name(self.image):
@@ -210,6 +215,19 @@ class RunSpec:
             raise InvalidInput(f"--launcher is {self.launcher!r}. Give {', '.join(LAUNCHERS)}.")
         if self.procs_per_node is not None and not 1 <= self.procs_per_node <= 1024:
             raise InvalidInput(f"--procs_per_node is {self.procs_per_node}. Give 1 to 1,024.")
+
+    def _check_metrics(self) -> None:
+        if self.objective is not None:
+            self.objective.check()
+        elif self.search.strategy.lower() == "bayes":
+            raise InvalidInput("bayes needs a metric to learn from. Add --minimize or --maximize.")
+        if len(self.metric_patterns) > _MOST_PATTERNS:
+            raise InvalidInput(f"--metric may be given {_MOST_PATTERNS} times at most.")
+        if self.metric_patterns:
+            from gridrun.spec.metric_patterns import check_pattern
+
+            for name, pattern in self.metric_patterns.items():
+                check_pattern(name, pattern)
 
     @property
     def builds(self) -> bool:

@@ -2,12 +2,17 @@
 
 from typing import NotRequired, TypedDict
 
+from gridrun.spec.objective import Objective
 from gridrun.spec.run import RunSpec
 
 MASK = "********"
 
 # A Run's JSON lists more Experiments than this only when all are asked for.
 LISTED_EXPERIMENTS = 1000
+
+
+# A step, and a value or None if that is not finite.
+Point = tuple[float, float | None]
 
 
 class AttemptView(TypedDict):
@@ -32,7 +37,9 @@ class ExperimentView(TypedDict):
     attempts: int
     args: list[str]
     params: dict[str, str]
-    metrics: dict[str, float | None]
+    metrics: dict[str, float | None]  # the last value of each
+    objective: float | None  # the value by which it is ranked
+    sparkline: list[float | None]  # a few of that metric's values, evenly spread
     cost: float | None
     notes: list[str]
     started_at: str | None
@@ -90,8 +97,16 @@ class AttachmentView(TypedDict):
     path: str
 
 
+class RankingView(TypedDict):
+    metric: str
+    goal: str  # minimize or maximize
+    rank_by: str
+    early_stop: str | None
+
+
 class SpecView(TypedDict):
     strategy: str
+    ranking: RankingView | None
     seed: int | None
     resources: ResourcesView
     code: CodeView
@@ -102,6 +117,7 @@ class SpecView(TypedDict):
 
 
 class RunView(RunSummary, SpecView):
+    warnings: list[str]
     experiments: list[ExperimentView]
     truncated: bool
 
@@ -110,6 +126,7 @@ class RunChanges(TypedDict):
     """The Experiments that moved since a cursor, and those that are placed."""
 
     run: RunSummary
+    warnings: list[str]
     cursor: int
     more: bool
     experiments: list[ExperimentView]
@@ -186,6 +203,7 @@ def describe_spec(
     code, plan, needs = spec.code, spec.environment, spec.needs
     return {
         "strategy": spec.search.strategy,
+        "ranking": _ranking(spec.objective) if spec.objective else None,
         "seed": spec.search.seed,
         "resources": {
             "cpus": needs.cpus,
@@ -216,4 +234,13 @@ def describe_spec(
             "variables": {key: MASK if value is None else value for key, value in spec.env.items()},
             "packages": built_packages or ({} if plan.needs_build else plan.packages),
         },
+    }
+
+
+def _ranking(objective: Objective) -> RankingView:
+    return {
+        "metric": objective.metric,
+        "goal": "maximize" if objective.maximize else "minimize",
+        "rank_by": objective.rank_by,
+        "early_stop": objective.early_stop,
     }

@@ -81,7 +81,9 @@ def test_the_largest_grid_is_accepted():
 @pytest.mark.parametrize(
     ("args", "options", "words"),
     [
-        ([], {"strategy": "bayes"}, "not available in this version.*random_search"),
+        ([], {"strategy": "bayes"}, "bayes needs to know how many"),
+        ([], {"strategy": "bayes", "num_trials": 5}, "no argument is swept"),
+        (["uniform(0, 1)"], {"strategy": "bayes", "num_trials": 2001}, "2,000 at most"),
         ([], {"strategy": "best"}, "does not exist.*grid_search"),
         ([], {"strategy": "random_search"}, "--num_trials"),
         ([], {"num_trials": 0}, "below 1"),

@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     env: dict[str, str]
     remarks: Sequence[str] = ()  # for the log
     ends_with_a_worker: bool = False  # it is a launcher that restarts none
+    processes: int = 1  # on this node
 
 
 def needs_group(spec: RunSpec) -> bool:
@@ -88,7 +89,8 @@ def plan(
         variables["TF_CONFIG"] = tf_config(group)
     where = f"Node {group.node} of {count(group.size, 'node')}" if group.size > 1 else "This node"
     remarks.append(f"{where} runs: {shlex.join(line)}")
-    return Plan(line, variables, remarks, is_ours and env.get("PET_MAX_RESTARTS", "0") == "0")
+    ends_with_a_worker = is_ours and env.get("PET_MAX_RESTARTS", "0") == "0"
+    return Plan(line, variables, remarks, ends_with_a_worker, processes)
 
 
 def _shared_threads(

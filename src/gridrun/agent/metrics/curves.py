@@ -11,6 +11,8 @@ from gridrun.spec.metrics import MOST_NAMES, Source, Stretch, is_metric_name, to
 
 # How many points one rank of a group may print behind another.
 _LAG = 16
+# With more points than this that have no step, a curve goes on counting them.
+_MOST_BEFORE_STEPS = 2
 
 
 @dataclass(slots=True)
@@ -45,7 +47,7 @@ class Curves:
             return
         if self._processes > 1 and self._is_another_ranks(curve, value, step):
             return
-        if step is None:
+        if step is None or (curve.is_counted and curve.last >= _MOST_BEFORE_STEPS):
             step = max(curve.last + 1, 0)
         elif curve.is_counted:  # what came before the first step, such as a sanity check, gives way
             curve.is_counted = False
@@ -77,10 +79,10 @@ class Curves:
         curve.values.extend(values)
         curve.last = curve.steps[-1]
 
-    def take(self) -> Iterator[Stretch]:
+    def take(self, only: str | None = None) -> Iterator[Stretch]:
         """What has come since the last time."""
         for name, curve in self._curves.items():
-            if curve.steps:
+            if curve.steps and only in (None, name):
                 steps, values = to_text(curve.steps), to_text(curve.values)
                 del curve.steps[:], curve.values[:]
                 yield Stretch(

@@ -1,4 +1,4 @@
-"""Runs and Experiments, for programs."""
+"""Runs, for programs."""
 
 import dataclasses
 import logging
@@ -7,126 +7,20 @@ import shlex
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from gridrun.client.api import Client
-from gridrun.client.logs import read_logs
-from gridrun.client.sdk.artifacts import Artifact, list_artifacts
+from gridrun.client.sdk import frames
 from gridrun.client.sdk.datastores import Datastore
+from gridrun.client.sdk.experiments import Experiment
 from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
 from gridrun.client.submit.options import with_config
 from gridrun.client.submit.submitting import Voice, plan_run, submit
 from gridrun.spec.errors import Conflict, InvalidInput, NotFound
 from gridrun.spec.options import RunOptions
-from gridrun.spec.states import FINAL, State
-from gridrun.spec.views import ExperimentView
 from gridrun.spec.wire import checked
 
 _log = logging.getLogger("gridrun")
-
-_SETTLED = set(FINAL) - {State.FAILED}  # a failed Experiment may be retried
-
-
-class Experiment:
-    """`Experiment(name)` opens one. Until it has ended for good, each property asks the server."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._known: ExperimentView | None = None
-
-    def __repr__(self) -> str:
-        return f"Experiment({self.name!r})"
-
-    @property
-    def status(self) -> str:
-        return self._now()["state"]
-
-    @property
-    def reason(self) -> str | None:
-        """Why it waits, or why it did not succeed."""
-        return self._now()["reason"]
-
-    @property
-    def exit_code(self) -> int | None:
-        return self._now()["exit_code"]
-
-    @property
-    def attempts(self) -> int:
-        return self._now()["attempts"]
-
-    @property
-    def args(self) -> list[str]:
-        return list((self._known or self._now())["args"])
-
-    @property
-    def params(self) -> dict[str, str]:
-        """The swept values, as typed."""
-        return dict((self._known or self._now())["params"])
-
-    @property
-    def metrics(self) -> dict[str, float | None]:
-        return dict(self._now()["metrics"])
-
-    @property
-    def cost(self) -> float | None:
-        return self._now()["cost"]
-
-    @property
-    def artifacts(self) -> list[Artifact]:
-        return list_artifacts(self.name)
-
-    def logs(
-        self,
-        *,
-        tail_lines: int | None = None,
-        show_build_logs: bool = False,
-        node: int | None = None,
-    ) -> str:
-        """Of a group, all nodes' lines with labels, unless a `node` is given."""
-        with Client.from_environment() as client:
-            blocks = read_logs(
-                client, self.name, tail_lines=tail_lines, build=show_build_logs, node=node
-            )
-            return b"".join(blocks).decode(errors="replace")
-
-    def wait(self, timeout: float | None = None) -> str:
-        """Its final state. Raises TimeoutError after `timeout` seconds, and leaves it running."""
-        with Client.from_environment() as client:
-            return client.wait("experiment", self.name, timeout)
-
-    def stop(self) -> None:
-        """Returns once it has ended, with its artifacts stored."""
-        with Client.from_environment() as client:
-            client.stop("experiment", self.name)
-            client.wait("experiment", self.name)
-
-    def retry(self) -> None:
-        """Queue it again, if it failed."""
-        with Client.from_environment() as client:
-            client.retry(self.name)
-        self._known = None
-
-    def preempt(self, *, notice: bool = True, node: int = 0) -> None:
-        """Rehearse a spot reclaim. Returns once the present Attempt has ended."""
-        with Client.from_environment() as client:
-            self._known, _ = client.preempt(self.name, notice=notice, node=node)
-
-    def delete(self) -> None:
-        with Client.from_environment() as client:
-            client.delete("experiment", self.name)
-        self._known = None
-
-    @classmethod
-    def _from_view(cls, view: ExperimentView, owner: str) -> Self:
-        experiment = cls(owner + view["name"])
-        experiment._known = view
-        return experiment
-
-    def _now(self) -> ExperimentView:
-        if self._known is None or self._known["state"] not in _SETTLED:
-            with Client.from_environment() as client:
-                self._known = client.experiment(self.name)
-        return self._known
 
 
 class Run:
@@ -148,6 +42,13 @@ class Run:
         num_trials: int | None = None,
         seed: int | None = None,
         max_parallel: int | None = None,
+        minimize: str | None = None,
+        maximize: str | None = None,
+        rank_by: str | None = None,
+        early_stop: str | None = None,
+        early_stop_after: int | None = None,
+        early_stop_factor: int | None = None,
+        metric: str | Sequence[str] = (),
         resources: Resources | None = None,
         localdir: bool | None = None,
         repo: str | None = None,
@@ -189,6 +90,13 @@ class Run:
             num_trials=num_trials,
             seed=seed,
             max_parallel=max_parallel,
+            minimize=minimize,
+            maximize=maximize,
+            rank_by=rank_by,
+            early_stop=early_stop,
+            early_stop_after=early_stop_after,
+            early_stop_factor=early_stop_factor,
+            metric=_several(metric),
             instance_type=resources.instance_type,
             use_spot=resources.use_spot,
             cpus=resources.cpus,
@@ -254,8 +162,20 @@ class Run:
         """All of them, in index order."""
         with Client.from_environment() as client:
             views = client.run(self._stored_name(), whole=True)["experiments"]
-        owner = "".join(self.name.rpartition(":")[:2])  # or they would be the caller's namesakes
-        return [Experiment._from_view(view, owner) for view in views]
+        return [Experiment._from_view(view, self.name) for view in views]
+
+    @property
+    def best(self) -> Experiment | None:
+        """By `minimize` or `maximize`. None until an Experiment has a finite value of that."""
+        with Client.from_environment() as client:
+            views = client.leaders(self._stored_name(), 1)
+        return Experiment._from_view(views[0], self.name) if views else None
+
+    def dataframe(self) -> Any:
+        """A pandas DataFrame, with a row for each Experiment."""
+        with Client.from_environment() as client:
+            views = client.run(self._stored_name(), whole=True)["experiments"]
+        return frames.experiments_frame(views)
 
     def start(self) -> Self:
         """Snapshot the code around the current folder, and return once the Run is stored."""

@@ -48,7 +48,7 @@ def wanted_datastores(
             "--datastore_version needs --datastore_name. Give both, or --datastore NAME:VERSION."
         )
     in_arguments: dict[str, None] = {}
-    for point in sweep.points() if any("grid:" in arg for arg in args) else ():
+    for point in sweep.examples() if any("grid:" in arg for arg in args) else ():
         in_arguments |= dict.fromkeys(
             name for arg in point.args if (name := named_in(arg)) is not None
         )

@@ -9,8 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from gridrun.spec.errors import InvalidInput
+from gridrun.spec.objective import Objective
 from gridrun.spec.options import RunOptions
 from gridrun.spec.run import DEFAULT_GRACE, LOCAL, LONGEST_GRACE, MOST_RETRIES, Needs, Recovery
+from gridrun.spec.sweeps import SweepPlan
 from gridrun.spec.units import GIB, is_bare_number, parse_duration, parse_size
 
 Say = Callable[[str], None]
@@ -35,6 +37,8 @@ def with_config(flags: RunOptions, config: Path | None) -> tuple[RunOptions, lis
         from_file = dataclasses.replace(from_file, dockerfile=None)
     if flags.dockerfile:
         from_file = dataclasses.replace(from_file, image=None)
+    if flags.minimize or flags.maximize:
+        from_file = dataclasses.replace(from_file, minimize=None, maximize=None)
     if flags.datastore:
         from_file = dataclasses.replace(from_file, datastore_name=None, datastore_version=None)
     if flags.datastore_name:
@@ -128,6 +132,50 @@ def recovery_of(options: RunOptions) -> Recovery:
         retries=retries,
         max_time=max_time,
     )
+
+
+def objective_of(options: RunOptions) -> Objective | None:
+    if options.minimize is not None and options.maximize is not None:
+        raise InvalidInput("A Run is ranked by one metric. Give --minimize or --maximize.")
+    tuning = options.early_stop_after is not None or options.early_stop_factor is not None
+    if tuning and not options.early_stop:
+        raise InvalidInput("--early_stop_after and --early_stop_factor need --early_stop.")
+    if options.early_stop_factor is not None and (options.early_stop or "").lower() != "asha":
+        raise InvalidInput("--early_stop_factor is only for --early_stop asha.")
+    if (metric := options.maximize if options.minimize is None else options.minimize) is None:
+        if flag := "--early_stop" if options.early_stop else options.rank_by and "--rank_by":
+            raise InvalidInput(f"{flag} needs a metric to go by. Add --minimize or --maximize.")
+        return None
+    return Objective(
+        metric=metric,
+        maximize=options.maximize is not None,
+        rank_by=(options.rank_by or Objective.rank_by).lower(),
+        early_stop=options.early_stop.lower() if options.early_stop else None,
+        first_rung=_or(options.early_stop_after, Objective.first_rung),
+        factor=_or(options.early_stop_factor, Objective.factor),
+    )
+
+
+def patterns_of(options: RunOptions) -> dict[str, str]:
+    patterns: dict[str, str] = {}
+    for text in options.metric:
+        name, equals, pattern = text.partition("=")
+        if not equals:
+            raise InvalidInput(f"--metric is {text[:80]!r}. Write it like 'loss=loss is (\\S+)'.")
+        if patterns.setdefault(name, pattern) != pattern:
+            raise InvalidInput(f"--metric names {name[:80]!r} twice. Join the patterns with |.")
+    return patterns
+
+
+def max_parallel_of(options: RunOptions, sweep: SweepPlan) -> int | None:
+    """A search that ran all its trials at once would learn from none."""
+    if options.max_parallel is None and sweep.strategy == "bayes":
+        return max(2, sweep.size // 5)
+    return options.max_parallel
+
+
+def _or(given: int | None, default: int) -> int:
+    return default if given is None else given
 
 
 def variables_of(

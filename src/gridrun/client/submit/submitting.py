@@ -127,8 +127,10 @@ def plan_run(
                 strategy=sweep.strategy,
                 num_trials=options.num_trials,
                 seed=sweep.seed,
-                max_parallel=options.max_parallel,
+                max_parallel=checked.max_parallel_of(options, sweep),
             ),
+            objective=checked.objective_of(options),
+            metric_patterns=checked.patterns_of(options),
             needs=needs,
             code=_code_of(tree),
             environment=environment,
@@ -151,7 +153,8 @@ def plan_run(
         spec.check()
         if not portable:
             spec = dataclasses.replace(spec, umask=current_umask(), limits=current_limits())
-        _describe(sweep, tree, voice)
+        _describe_search(sweep, spec, voice)
+        _describe_code(tree, voice)
         for line in environment_lines:
             voice.tell(line)
         for warning in (*sweep.notices, *tree.notices, *_advice(sweep, tree, spec)):
@@ -209,6 +212,8 @@ def preview(plan: Plan) -> RunView:
             "args": point.args,
             "params": point.params,
             "metrics": {},
+            "objective": None,
+            "sparkline": [],
             "cost": 0.0,
             "notes": [],
             "started_at": None,
@@ -231,6 +236,7 @@ def preview(plan: Plan) -> RunView:
         "finished_at": None,
         "seconds": None,
         **describe_spec(spec),
+        "warnings": [],
         "experiments": experiments,
         "truncated": False,
     }
@@ -282,7 +288,7 @@ def _code_of(tree: CodeTree) -> Code:
     )
 
 
-def _describe(sweep: SweepPlan, tree: CodeTree, voice: Voice) -> None:
+def _describe_search(sweep: SweepPlan, spec: RunSpec, voice: Voice) -> None:
     experiments = count(sweep.size, "Experiment")
     if sweep.swept:
         seed = "" if sweep.seed is None else f" with --seed {sweep.seed}"
@@ -292,6 +298,19 @@ def _describe(sweep: SweepPlan, tree: CodeTree, voice: Voice) -> None:
             voice.tell(f"  {swept.name:{width}}  {swept.summary}")
     else:
         voice.tell(f"{experiments}; no argument is swept.")
+    if sweep.space:
+        voice.tell(
+            f"Each gets its values as it starts, {spec.search.max_parallel} at a time at most."
+        )
+    if objective := spec.objective:
+        which = (
+            "last" if objective.rank_by == "last" else "highest" if objective.maximize else "lowest"
+        )
+        stops = f"; {objective.early_stop} stops poor ones early" if objective.early_stop else ""
+        voice.tell(f"Ranked by each one's {which} {objective.metric}{stops}.")
+
+
+def _describe_code(tree: CodeTree, voice: Voice) -> None:
     commit = f" at {tree.commit[:10]}" if tree.commit else ""
     edits = " with uncommitted edits" if tree.commit and tree.dirty else ""
     size = f"{count(tree.files, 'file')}, {format_size(tree.size)}"
@@ -303,7 +322,7 @@ def _describe(sweep: SweepPlan, tree: CodeTree, voice: Voice) -> None:
 def _advice(sweep: SweepPlan, tree: CodeTree, spec: RunSpec) -> list[str]:
     if tree.repo:
         return []
-    points = itertools.islice(sweep.points(), _POINTS_CHECKED)
+    points = itertools.islice(sweep.examples(), _POINTS_CHECKED)
     args = list(dict.fromkeys(arg for point in points for arg in point.args))
     ignored = left_out.advice_for_arguments(
         args, tree.left_out, root=str(tree.root), start_folder=tree.start_folder

@@ -11,6 +11,7 @@ from gridrun.server.api.access import site_of, token_of
 from gridrun.server.api.bodies import as_json, read_body
 from gridrun.server.installation import Installation
 from gridrun.spec.errors import InvalidInput
+from gridrun.spec.metrics import Stretch
 from gridrun.spec.protocol import Built, Claim, LogTail, Peer, Report, Stream
 from gridrun.spec.units import MIB
 from gridrun.spec.wire import decode, encode
@@ -68,6 +69,13 @@ async def append_log(
     site, token = site_of(request), token_of(request)
     data = await read_body(request)
     return await as_json(reports.append_log, site, token, stream, offset, data)
+
+
+@router.post("/metrics")
+async def add_metrics(request: Request) -> Response:
+    site, token = site_of(request), token_of(request)
+    body = await read_body(request, 64 * MIB)
+    return await as_json(lambda: reports.add_metrics(site, token, decode(body, list[Stretch])))
 
 
 @router.post("/built")

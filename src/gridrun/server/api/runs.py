@@ -4,15 +4,17 @@ import asyncio
 from typing import Annotated, TypedDict
 
 from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from gridrun.server import recovery, runs, views
 from gridrun.server.api.access import Member, Site, Viewer
 from gridrun.server.api.bodies import as_json, read_json
 from gridrun.server.api.schema import shapes
+from gridrun.server.metrics import reading
 from gridrun.spec.run import Submission
 from gridrun.spec.units import MIB
-from gridrun.spec.views import LISTED_EXPERIMENTS, ExperimentView, RunSummary, RunView
+from gridrun.spec.views import LISTED_EXPERIMENTS, ExperimentView, Point, RunSummary, RunView
 
 public = APIRouter(prefix="/api/v1")
 internal = APIRouter(prefix="/internal/v1", include_in_schema=False)
@@ -83,6 +85,23 @@ async def get_experiment(site: Site, user: Viewer, name: str) -> Response:
     return await as_json(views.experiment_view, site, user, name)
 
 
+@public.get("/experiments/{name}/metrics", openapi_extra=shapes(dict[str, list[Point]]))
+def get_metrics(
+    site: Site,
+    user: Viewer,
+    name: str,
+    metric: Annotated[list[str] | None, Query()] = None,
+    points: Annotated[int | None, Query(ge=4, lt=2**62)] = None,
+    after: Annotated[float | None, Query(allow_inf_nan=False)] = None,
+) -> Response:
+    """Each curve, or each `metric`, as pairs of a step and a value, which is null if not finite.
+
+    `points` thins a longer curve to that many, keeping its spikes. `after` is a step.
+    """
+    parts = reading.curves_as_json(site, user, name, names=metric or (), most=points, after=after)
+    return StreamingResponse(parts, media_type="application/json")
+
+
 @public.post("/experiments/{name}/stop", openapi_extra=shapes(None))
 async def stop_experiment(site: Site, user: Member, name: str) -> Response:
     """Returns once the stop is recorded."""
@@ -124,6 +143,13 @@ async def run_changes(
         if wait and not await run_in_threadpool(is_finished):
             await asyncio.wait([finish], timeout=wait)
     return await as_json(views.run_changes, site, user, name, after)
+
+
+@internal.get("/runs/{name}/leaders")
+async def run_leaders(
+    site: Site, user: Viewer, name: str, limit: Annotated[int, Query(ge=1, le=1000)] = 10
+) -> Response:
+    return await as_json(views.leaders, site, user, name, limit)
 
 
 @internal.get("/experiments/{name}/logs")

@@ -27,6 +27,9 @@ OF_A_RUN = {
     t.placements: t.placements.c.workload_id,
     t.nodes: t.nodes.c.placement_id,
     t.syncs: t.syncs.c.placement_id,
+    t.curves: t.curves.c.workload_id,
+    t.curve_chunks: t.curve_chunks.c.workload_id,
+    t.rungs: t.rungs.c.workload_id,
     t.events: t.events.c.run_id,
 }
 

@@ -55,6 +55,15 @@ _TRAIN_OPTIONS: dict[str, Reader] = {
     "max_time": readers.duration,
     "grace": readers.duration,
 }
+_METRIC_OPTIONS: dict[str, Reader] = {
+    "minimize": readers.optional_text,
+    "maximize": readers.optional_text,
+    "rank_by": readers.optional_text,
+    "early_stop": readers.optional_text,
+    "early_stop_after": readers.integer(1),
+    "early_stop_factor": readers.integer(2),
+    "metric": readers.texts,
+}
 _ACTIONS = ("on_build_start", "on_build_end", "on_experiment_start", "on_experiment_end")
 
 # Path in the file: the field of RunOptions, and how to read it.
@@ -77,6 +86,7 @@ KEYS: dict[str, tuple[str, Reader]] = {
     f"{_SETTINGS}.seed": ("seed", readers.integer(0)),
     f"{_SETTINGS}.strategy_options.num_trials": ("num_trials", readers.integer(1)),
     f"{_SETTINGS}.strategy_options.seed": ("seed", readers.integer(0)),
+    **{f"{_SETTINGS}.{name}": (name, reader) for name, reader in _METRIC_OPTIONS.items()},
     "hyper_params.params": ("params", read_params),
 }
 

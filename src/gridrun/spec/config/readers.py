@@ -59,7 +59,7 @@ def version(node: Node, key: str) -> int | None:
 def strategy(node: Node, key: str) -> str:
     name = text(node, key).lower()
     if name not in ("grid_search", "random_search", "bayes", "none"):
-        raise wrong(node, key, "grid_search, random_search or none")
+        raise wrong(node, key, "grid_search, random_search, bayes or none")
     return name
 
 

@@ -12,11 +12,14 @@ from gridrun.spec.sweeps.axes import Axis, find_axes
 from gridrun.spec.sweeps.distributions import Sampler
 from gridrun.spec.sweeps.limits import MAX_EXPERIMENTS, byte_length
 from gridrun.spec.sweeps.sampling import Row, sample_grid, sample_open
+from gridrun.spec.sweeps.space import Dimension, dimension_of
 from gridrun.spec.sweeps.values import Distribution, Finite, Integers, Items, shown
 from gridrun.spec.units import count, format_size
 
-STRATEGIES = ("grid_search", "random_search", "none")
+STRATEGIES = ("grid_search", "random_search", "bayes", "none")
 
+_SAMPLING = ("random_search", "bayes")
+_MOST_BAYES_TRIALS = 2000
 _MAX_NOTICES = 10
 
 
@@ -41,25 +44,41 @@ class SweepPlan:
     size: int
     swept: tuple[Swept, ...]
     notices: tuple[str, ...]
+    space: tuple[Dimension, ...] = field(repr=False, compare=False)  # only for bayes
     _args: tuple[str, ...] = field(repr=False)
     _axes: tuple[Axis, ...] = field(repr=False)
     _rows: Callable[[], Iterable[Row]] = field(repr=False, compare=False)
 
     def points(self) -> Iterator[Point]:
-        """Each Experiment in index order, the same at every call. Never raises."""
-        slots = [(axis.position, axis.prefix, axis.name) for axis in self._axes]
-        for row in self._rows():
-            args = list(self._args)
-            params = {}
-            dropped = 0
-            for (position, prefix, name), value in zip(slots, row, strict=True):
-                params[name] = value or ""
-                if value is None:
-                    del args[position - dropped]
-                    dropped += 1
-                else:
-                    args[position - dropped] = prefix + value
-            yield Point(args, params)
+        """Each Experiment in index order, the same at every call. Never raises.
+
+        Those of bayes have no values yet, and the arguments as they were typed.
+        """
+        if self.space:
+            return (Point(list(self._args), {}) for _ in range(self.size))
+        return map(self._point, self._rows())
+
+    def point_at(self, coordinates: Sequence[float]) -> Point:
+        return self._point([one.text(at) for one, at in zip(self.space, coordinates, strict=True)])
+
+    def examples(self) -> Iterator[Point]:
+        """Points that between them hold each item of a list that an Experiment may get."""
+        if not self.space:
+            return self.points()
+        lists = [axis.values for axis in self._axes if isinstance(axis.values, Items)]
+        turns = range(max((one.size for one in lists), default=1))
+        return (self.point_at([min(one.low + n, one.high) for one in self.space]) for n in turns)
+
+    def _point(self, row: Sequence[str | None]) -> Point:
+        args, params, dropped = list(self._args), {}, 0
+        for axis, value in zip(self._axes, row, strict=True):
+            params[axis.name] = value or ""
+            if value is None:
+                del args[axis.position - dropped]
+                dropped += 1
+            else:
+                args[axis.position - dropped] = axis.prefix + value
+        return Point(args, params)
 
 
 @dataclass(frozen=True)
@@ -87,9 +106,13 @@ def plan_sweep(
     axes, notices = ([], []) if strategy == "none" else find_axes(args)
 
     draws = any(isinstance(axis.values, Distribution) for axis in axes)
-    if seed is None and (draws or (axes and strategy == "random_search")):
+    if seed is None and (draws or (axes and strategy in _SAMPLING)):
         seed = random.SystemRandom().randrange(2**31)
-    if strategy == "random_search" and num_trials is not None:
+    space: tuple[Dimension, ...] = ()
+    if strategy == "bayes" and num_trials is not None:
+        space = tuple(dimension_of(axis, seed or 0, stream) for stream, axis in enumerate(axes))
+        search = _bayes(space, num_trials)
+    elif strategy == "random_search" and num_trials is not None:
         search = _random_search(axes, num_trials, seed or 0)
     else:
         search = _grid_search(axes, seed or 0)
@@ -105,6 +128,7 @@ def plan_sweep(
         size=search.size,
         swept=tuple(Swept(axis.name, _summary(axis)) for axis in axes),
         notices=_fewer(search.notices + notices),
+        space=space,
         _args=tuple(args),
         _axes=tuple(axes),
         _rows=search.rows,
@@ -113,12 +137,12 @@ def plan_sweep(
 
 def _check_options(strategy: str, num_trials: int | None, seed: int | None) -> None:
     if strategy not in STRATEGIES:
-        fault = "is not available in this version" if strategy == "bayes" else "does not exist"
         raise InvalidInput(
-            f"The strategy {shown(strategy)} {fault}. Choose grid_search, random_search or none."
+            f"The strategy {shown(strategy)} does not exist. "
+            "Choose grid_search, random_search, bayes or none."
         )
-    if strategy == "random_search" and num_trials is None:
-        raise InvalidInput("random_search needs to know how many points to try. Add --num_trials.")
+    if strategy in _SAMPLING and num_trials is None:
+        raise InvalidInput(f"{strategy} needs to know how many points to try. Add --num_trials.")
     if num_trials is not None and num_trials < 1:
         raise InvalidInput("num_trials is below 1. Ask for at least one trial.")
     if seed is not None and not 0 <= seed <= limits.MAX_SEED:
@@ -208,6 +232,21 @@ def _random_search(axes: Sequence[Axis], num_trials: int, seed: int) -> _Search:
         )
     value_bytes = _bytes_of(itertools.chain.from_iterable(rows))
     return _Search(len(rows), lambda: rows, value_bytes, notices)
+
+
+def _bayes(space: Sequence[Dimension], num_trials: int) -> _Search:
+    if not space:
+        raise InvalidInput(
+            'bayes has nothing to choose: no argument is swept. Write one like "uniform(0, 1)".'
+        )
+    size = int(min(num_trials, math.prod(float(one.size) for one in space)))
+    if size > _MOST_BAYES_TRIALS:
+        raise InvalidInput(
+            f"bayes weighs all earlier trials for each new one, and takes {_MOST_BAYES_TRIALS:,} "
+            "at most. Ask for fewer, or use --strategy random_search."
+        )
+    fewer = f"bayes repeats no point, and there are only {size:,}, fewer than num_trials."
+    return _Search(size, tuple, 0, [fewer] * (size < num_trials))
 
 
 def _check_random_values(values: int) -> None:

@@ -1,0 +1,1 @@
+"""Curves in the database: how they are written, summed up and read."""
