@@ -19,6 +19,7 @@ _COMMANDS = {
     "wait": ("run:wait", "Follow a Run until it ends."),
     "logs": ("logs:logs", "Print an Experiment's output."),
     "metrics": ("metrics:metrics", "Show what Experiments measured, or print it as CSV."),
+    "tensorboard": ("tensorboard:tensorboard", "Open TensorBoard on Runs or Experiments."),
     "artifacts": ("artifacts:artifacts", "Download or list the files that Experiments wrote."),
     "datastore": ("datastore:datastore", "Make, list and read versioned datasets."),
     "stop": ("lifecycle:stop", "Stop Runs or Experiments."),

@@ -9,11 +9,13 @@ from collections.abc import Iterator
 
 HEADER = 12  # a record's length, and the checksum of that
 FOOTER = 4  # the checksum of its content
+CRC_MASK = 0xA282EAD8
 
 EVENT_STEP, EVENT_SUMMARY = 2, 5
 SUMMARY_VALUE = 1
+TAG, SIMPLE_VALUE = 1, 2
 
-_TAG, _SIMPLE_VALUE, _TENSOR, _METADATA = 1, 2, 8, 9
+_TENSOR, _METADATA = 8, 9
 _DTYPE, _SHAPE, _CONTENT = 1, 2, 4
 _HALF, _BFLOAT16 = 19, 14
 # For each numeric dtype: its layout, and the field that has its value where there is no content.
@@ -40,11 +42,11 @@ def is_event_file(name: str) -> bool:
 
 def checksum(data: bytes) -> bytes:
     """CRC-32C, masked as records have it."""
-    table, crc = _crc_table(), 0xFFFFFFFF
+    table, crc = crc_table(), 0xFFFFFFFF
     for byte in data:
         crc = table[(crc ^ byte) & 0xFF] ^ crc >> 8
     crc ^= 0xFFFFFFFF
-    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+    return (((crc >> 15 | crc << 17) + CRC_MASK) & 0xFFFFFFFF).to_bytes(4, "little")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -81,8 +83,8 @@ def integer(field: bytes) -> int:
 def scalar_in(value: bytes) -> tuple[str, float] | None:
     """The tag and number of one of a summary's values, unless it is an image or the like."""
     parts = dict(fields(value))
-    tag = parts.get(_TAG, b"").decode(errors="replace")
-    if len(simple := parts.get(_SIMPLE_VALUE, b"")) == 4:
+    tag = parts.get(TAG, b"").decode(errors="replace")
+    if len(simple := parts.get(SIMPLE_VALUE, b"")) == 4:
         return tag, struct.unpack("<f", simple)[0]
     plugin = _first(_first(parts.get(_METADATA, b"")))
     if _TENSOR not in parts or plugin not in (b"", b"scalars"):
@@ -123,7 +125,7 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 
 @functools.cache
-def _crc_table() -> list[int]:
+def crc_table() -> list[int]:
     table = list(range(256))
     for _ in range(8):
         table = [crc >> 1 ^ (0x82F63B78 if crc & 1 else 0) for crc in table]

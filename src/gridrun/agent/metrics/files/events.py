@@ -41,7 +41,7 @@ class Events:
             if end > (left if length > _LONGEST else size):
                 break
             if length <= _LONGEST:
-                try:
+                try:  # noqa: SIM105 (`suppress` is slow for each of a million)
                     self._event(block[at + HEADER : end - FOOTER])
                 except (ValueError, IndexError):
                     pass  # damaged, but the next one is known to start at its end

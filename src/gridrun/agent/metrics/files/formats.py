@@ -42,10 +42,9 @@ def format_of(path: str, lines: list[str]) -> Format | None:
             row = next(iter(_rows(lines[:1], separator)), [])
             header = [cell.strip() for cell in row]
             is_header = len(header) > 1 and not any(type(_cell(c)) is float for c in header)
-            # Any sentence has words between spaces.
-            if is_header and keys.is_log(path, header):
-                if separator != " " or keys.step_keys(header[:1]):
-                    return Table(separator, row)
+            is_prose = separator == " " and not keys.step_keys(header[:1])
+            if is_header and not is_prose and keys.is_log(path, header):
+                return Table(separator, row)
     for record in map(flattened, _objects(lines)):
         pair = keys.name_and_value_keys(record)
         named = [*record, str(record[pair[0]])] if pair else list(record)

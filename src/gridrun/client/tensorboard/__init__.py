@@ -1,0 +1,1 @@
+"""Shows Experiments in TensorBoard, through a log folder that is kept current."""
