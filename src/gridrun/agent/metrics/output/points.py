@@ -1,0 +1,112 @@
+"""Decides which curve a point joins, and whether its rank counts."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gridrun.agent.metrics.curves import Curves
+from gridrun.agent.metrics.output.layouts import Scale
+from gridrun.spec.metrics import LONGEST_NAME, MOST_NAMES
+
+
+class Column(NamedTuple):
+    """One name's points from lines of one shape and rank."""
+
+    lines: Sequence[int]
+    values: Sequence[float]
+    steps: Sequence[float] | None
+    scale: Scale
+    rank: int
+
+
+@dataclass(slots=True)
+class _Name:
+    rank: int  # whose points count
+    scale: Scale = Scale.NONE
+    waiting: tuple[float, float | None, Scale] | None = None
+    lent: int = 0  # points that another rank gave in place of rank 0's
+
+
+class Points:
+    def __init__(self, curves: Curves) -> None:
+        self._curves = curves
+        self._names: dict[str, _Name] = {}
+
+    def add(self, name: str, value: float, step: float | None, scale: Scale, rank: int = 0) -> None:
+        if (known := self._names.get(name)) is None:
+            known = _Name(rank)
+            if len(self._names) < 2 * MOST_NAMES and len(name) <= LONGEST_NAME:
+                self._names[name] = known
+            if rank:  # rank 0 may be about to give the same
+                known.waiting = (value, step, scale)
+                return
+        if rank == 0:
+            known.rank, known.waiting = 0, None
+            if known.lent:
+                known.lent -= 1
+                return
+        elif rank == known.rank:
+            self._release(name, known)
+            known.lent += 1
+        else:
+            return
+        self._curves.add(_curve_for(name, known, scale), value, step)
+
+    def extend(self, name: str, columns: list[Column]) -> None:
+        """As `add` for each point, in the order of their lines."""
+        known = self._names.get(name)
+        scales = {column.scale for column in columns}
+        is_settled = known is not None and not known.rank and not known.lent
+        if known is None or not is_settled or (known.scale is Scale.NONE and len(scales) > 1):
+            for _, value, step, column in sorted(_each(columns)):
+                self.add(name, value, step, column.scale, column.rank)
+            return
+        curves: dict[str, list[Column]] = {}
+        for column in columns:
+            if not column.rank:
+                curves.setdefault(_curve_for(name, known, column.scale), []).append(column)
+        for curve, own in curves.items():
+            self._merge(curve, own)
+
+    def finish(self) -> None:
+        for name, known in self._names.items():
+            self._release(name, known)
+
+    def _release(self, name: str, known: _Name) -> None:
+        if known.waiting:
+            (value, step, scale), known.waiting = known.waiting, None
+            known.lent += 1
+            self._curves.add(_curve_for(name, known, scale), value, step)
+
+    def _merge(self, curve: str, columns: list[Column]) -> None:
+        if len(columns) == 1:
+            self._curves.extend(curve, columns[0].values, columns[0].steps)
+        elif len({column.steps is None for column in columns}) > 1:
+            for _, value, step, _ in sorted(_each(columns)):
+                self._curves.add(curve, value, step)
+        else:
+            lines = list(itertools.chain.from_iterable(column.lines for column in columns))
+            order = sorted(range(len(lines)), key=lines.__getitem__)
+            values = list(itertools.chain.from_iterable(column.values for column in columns))
+            steps = list(itertools.chain.from_iterable(column.steps or () for column in columns))
+            self._curves.extend(
+                curve, [values[at] for at in order], [steps[at] for at in order] if steps else None
+            )
+
+
+def _curve_for(name: str, known: _Name, scale: Scale) -> str:
+    """A name keeps the scale of its first steps. Those of another would seem to start over."""
+    if known.scale is Scale.NONE:
+        known.scale = scale
+    if scale is known.scale or (scale is Scale.NONE and known.scale is not Scale.BATCH):
+        return name
+    return f"{name}_epoch" if scale in (Scale.NONE, Scale.EPOCH) else f"{name}_{scale.name.lower()}"
+
+
+def _each(columns: list[Column]) -> list[tuple[tuple[int, int], float, float | None, Column]]:
+    return [
+        ((line, place), column.values[at], column.steps[at] if column.steps else None, column)
+        for place, column in enumerate(columns)
+        for at, line in enumerate(column.lines)
+    ]
