@@ -2,10 +2,15 @@
 
 from gridrun.backends.base import Work
 from gridrun.backends.kubernetes.api import Object
+from gridrun.backends.kubernetes.security import confined
+from gridrun.spec.container import WORK
 from gridrun.spec.errors import Refused
 from gridrun.spec.kubernetes import KubernetesSettings
 
 _BUILDER = "quay.io/buildah/stable:v1.41"
+_LOGIN = "/.grid/registry"
+# To map users into its namespace. All are among those that a runtime gives by default.
+_CAPABILITIES = ("SETFCAP", "SETGID", "SETUID", "CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL")
 
 
 def check_possible(settings: KubernetesSettings) -> None:
@@ -22,12 +27,30 @@ def image_name(run: str, team: str, settings: KubernetesSettings) -> str:
 
 def make_builder(pod: Object, work: Work, settings: KubernetesSettings) -> None:
     """Changes `pod`, a pod's spec whose only container is the user's."""
-    pod["containers"][0]["image"] = settings.builder_image or _BUILDER
+    builder = pod["containers"][0]
+    builder["image"] = settings.builder_image or _BUILDER
+    # It makes a user namespace and mounts in that, which the runtimes' default profiles forbid.
+    builder["securityContext"] = confined(*_CAPABILITIES) | {
+        "runAsUser": 0,
+        "seccompProfile": {"type": "Unconfined"},
+        "appArmorProfile": {"type": "Unconfined"},
+    }
+    # With no settings, it stores layers in the kernel's overlay where that works, else as copies.
+    builder["env"].append({"name": "CONTAINERS_STORAGE_CONF", "value": "/dev/null"})
+    if settings.registry_secret:
+        secret = {"secretName": settings.registry_secret, "defaultMode": 0o400}
+        pod["volumes"].append({"name": "grid-registry", "secret": secret})
+        where = {"name": "grid-registry", "mountPath": _LOGIN, "readOnly": True}
+        builder["volumeMounts"].append(where)
+        builder["env"].append(
+            {"name": "REGISTRY_AUTH_FILE", "value": f"{_LOGIN}/.dockerconfigjson"}
+        )
 
 
 def commands(work: Work, settings: KubernetesSettings) -> tuple[tuple[str, ...], ...]:
     assert work.image is not None and work.spec.dockerfile is not None
-    buildah = ("buildah", "--storage-driver=vfs")
-    file = f"--file={work.spec.dockerfile}"
-    build = (*buildah, "build", "--isolation=chroot", file, f"--tag={work.image}", ".")
+    buildah = ("buildah", f"--root={WORK}/images", f"--runroot={WORK}/images-run")
+    names = (f"--file=./{work.spec.dockerfile}", f"--tag={work.image}")
+    # The OCI format has no SHELL, which conda's and NVIDIA's Dockerfiles use.
+    build = (*buildah, "build", "--isolation=chroot", "--format=docker", *names, ".")
     return build, (*buildah, "push", work.image)
