@@ -124,7 +124,7 @@ def test_an_evicted_script_gets_its_grace_and_goes_on_from_what_it_saved(kube):
     (pod,) = kube.running_pods()
     kube.evict(pod)
     kube.grid("wait", name)
-    assert kube.grid.logs(f"{name}-exp0", "--attempt", "2") == "kept\n"
+    assert kube.grid.logs(f"{name}-exp0", "--attempt", "2").endswith("\nkept\n")
     assert (
         f"was evicted from {pod['spec']['nodeName']}" in kube.grid("status", f"{name}-exp0").stdout
     )

@@ -69,6 +69,11 @@ def experiment_variables(
 
 def why_it_cannot_start(error: OSError, argv: Sequence[str], cwd: Path) -> str:
     program = str(error.filename or argv[0])
+    if error.errno == errno.ENOEXEC:
+        return (
+            f"{argv[0]} is built for another CPU architecture than this machine's "
+            f"{os.uname().machine}; use an image or a program for that one"
+        )
     if error.errno != errno.ENOENT:
         return f"cannot start {argv[0]}: {error.strerror}"
     if "/" not in program:
