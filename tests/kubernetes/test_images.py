@@ -80,7 +80,7 @@ def test_pods_of_a_node_build_once_and_each_gets_what_the_setup_did_to_the_image
     assert logs_of(kube, grid.run(*flags, "t.sh")) == [log]
 
 
-def test_the_least_recently_used_build_makes_room(kube):
+def test_an_earlier_build_makes_room_at_the_caches_limit(kube):
     on_one_node(kube)
     kube.grid.write("t.sh", "cat /stamp")
 

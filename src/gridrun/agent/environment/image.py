@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from gridrun.spec.host import remove_tree
+from gridrun.spec.host import remove_tree, sync_path
 
 # What is the container's and not the image's, and installers' downloads.
 _LEFT_OUT = re.compile(r"/(proc|sys|dev|\.grid|var/cache/apt/archives/.*\.deb|.*/\.cache/(pip|uv))")
@@ -55,6 +55,8 @@ class Image:
             for path in changed:
                 archive.add(path, recursive=False)
         (folder / "removed.json").write_text(json.dumps(sorted(before.keys() - now.keys())))
+        for name in ("changed.tar", "removed.json"):
+            sync_path(folder / name)
 
     def apply_changes(self, folder: Path) -> None:
         mounts = _mount_points()

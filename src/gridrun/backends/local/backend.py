@@ -11,12 +11,16 @@ import shutil
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
 
 from gridrun.backends.base import Backend, BackendContext, Observation, Phase, Wait, Work
-from gridrun.backends.local import capacity
+from gridrun.backends.local import capacity, containers
+from gridrun.backends.local.containers import ContainerSlot
 from gridrun.backends.local.gpus import read_gpus
 from gridrun.backends.local.machine import usable_cpus, usable_memory
 from gridrun.backends.local.slots import Slot
+from gridrun.spec import hosting
 from gridrun.spec.clusters import Check, InstanceTypeView
 from gridrun.spec.errors import InvalidInput, Refused
 from gridrun.spec.host import remove_tree
@@ -25,6 +29,9 @@ from gridrun.spec.units import count, format_size
 
 _IDLE_SECONDS = 0.5
 _DYING_SECONDS = 0.1  # no event tells when the last process of a dead agent is gone
+_HAS_IMAGE = "has-image"  # among what is kept for a Run: its Dockerfile was built
+
+S = TypeVar("S", bound=Slot)
 
 
 class LocalBackend(Backend):
@@ -41,7 +48,7 @@ class LocalBackend(Backend):
         if self._cloud not in (None, "aws", "gcp"):
             raise InvalidInput(f"GRID_LOCAL_CLOUD is {self._cloud!r}. Set it to aws or gcp.")
         (self._root / "slots").mkdir(exist_ok=True)
-        self._slots = [Slot.adopt(folder) for folder in (self._root / "slots").iterdir()]
+        self._slots = list(map(_adopt, (self._root / "slots").iterdir()))
 
     def describe(self) -> str:
         gpus = ", ".join(gpu.name for gpu in read_gpus()) or "no GPU"
@@ -69,6 +76,8 @@ class LocalBackend(Backend):
     def review(self, spec: RunSpec, team: str) -> list[str]:
         if claim := next((one for one in spec.mounts if one.source.startswith(CLAIM)), None):
             raise Refused(f"{claim.source} is a volume claim, which only Kubernetes has.")
+        if spec.image or spec.dockerfile:
+            containers.find_engine(self._variables)
         ignored = {
             f"The instance type {spec.needs.instance_type}": spec.needs.instance_type,
             "--use_spot": spec.needs.spot,
@@ -76,7 +85,7 @@ class LocalBackend(Backend):
         return [f"{what} is ignored on the cluster {LOCAL}." for what in ignored if ignored[what]]
 
     def image_to_build(self, run: str, team: str) -> str:
-        return f"localhost/gridrun-run:{run}"
+        return containers.built_image(run)
 
     def resolve(self, needs: Needs) -> Needs:
         machine = dataclasses.replace(
@@ -96,20 +105,15 @@ class LocalBackend(Backend):
         if self._holding(work.placement):
             return
         for launch in work.launches:
+            launch = dataclasses.replace(launch, cloud=self._cloud, metadata_address=self._metadata)
+            if work.image and not work.builds_image:
+                order = self._order(work, work.image)
+                self._start(ContainerSlot, work.run).host(launch, order)
+                continue
+            if work.builds_image:
+                launch = dataclasses.replace(launch, image_commands=(self._build_command(work),))
             slot = next((s for s in self._slots if s.run == work.run and s.takes_work), None)
-            if slot is None:
-                slot = Slot.start(
-                    self._root / "slots",
-                    work.run,
-                    kept=self._root / "kept" / work.run,
-                    cache=self._cache,
-                    variables=self._variables,
-                    on_exit=self._on_change,
-                )
-                self._slots.append(slot)
-            slot.send(
-                dataclasses.replace(launch, cloud=self._cloud, metadata_address=self._metadata)
-            )
+            (slot or self._start(Slot, work.run)).send(launch)
 
     def observe(self) -> dict[str, dict[int, Observation]]:
         observed: dict[str, dict[int, Observation]] = {}
@@ -119,8 +123,8 @@ class LocalBackend(Backend):
                 self._retire_if_idle(slot)
                 continue
             seen = Observation(Phase.RUNNING)
-            if not slot.is_alive and slot.clear_out():
-                seen = Observation(Phase.ENDED, self._salvage(slot))
+            if not slot.is_alive and self._has_no_container(slot) and slot.clear_out():
+                seen = self._ending(slot)
             elif not slot.is_alive:
                 is_dying = True
             observed.setdefault(slot.placement, {})[slot.node] = seen
@@ -142,17 +146,55 @@ class LocalBackend(Backend):
             slot.placement, slot.idle_since = None, time.monotonic()
 
     def forget(self, run: str) -> None:
+        if (self._root / "kept" / run / _HAS_IMAGE).exists():
+            containers.remove_built_image(run, self._variables)
         remove_tree(self._root / "kept" / run)
 
     def close(self) -> None:
         for slot in self._slots:
             slot.dismiss()
 
+    def _start(self, kind: type[S], run: str) -> S:
+        slot = kind.start(
+            self._root / "slots",
+            run,
+            kept=self._root / "kept" / run,
+            cache=self._cache,
+            variables=self._variables,
+            on_exit=self._on_change,
+        )
+        self._slots.append(slot)
+        return slot
+
+    def _order(self, work: Work, image: str) -> hosting.Order:
+        return hosting.Order(
+            engine=containers.find_engine(self._variables),
+            image=image,
+            is_built=work.spec.dockerfile is not None,
+            has_gpus=bool(work.allocation.gpus),
+            shared_memory=self._machine.memory // 2,  # as the machine's own /dev/shm
+        )
+
+    def _build_command(self, work: Work) -> tuple[str, ...]:
+        assert work.spec.dockerfile is not None and work.image is not None
+        engine = containers.find_engine(self._variables)
+        (kept := self._root / "kept" / work.run).mkdir(parents=True, exist_ok=True)
+        (kept / _HAS_IMAGE).touch()
+        return containers.build_command(engine, work.spec.dockerfile, work.image)
+
+    def _has_no_container(self, slot: Slot) -> bool:
+        return not isinstance(slot, ContainerSlot) or slot.clear_container(self._variables)
+
+    def _ending(self, slot: Slot) -> Observation:
+        if isinstance(slot, ContainerSlot):
+            return slot.ending()
+        return Observation(Phase.ENDED, self._salvage(slot))
+
     def _holding(self, placement: str) -> list[Slot]:
         return [slot for slot in self._slots if slot.placement == placement]
 
     def _retire_if_idle(self, slot: Slot) -> None:
-        if not slot.is_alive:
+        if not slot.is_alive and self._has_no_container(slot):
             with contextlib.suppress(OSError):
                 remove_tree(slot.folder)
             self._slots.remove(slot)
@@ -173,3 +215,7 @@ class LocalBackend(Backend):
             if kept.exists()
             else reason
         )
+
+
+def _adopt(folder: Path) -> Slot:
+    return (ContainerSlot if (folder / hosting.ORDER).exists() else Slot).adopt(folder)

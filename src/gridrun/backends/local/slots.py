@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -58,7 +58,7 @@ class Slot:
         try:
             with open(folder / "agent.log", "wb") as log:
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "gridrun.agent", folder, kept, cache],
+                    [sys.executable, "-P", "-m", *cls.arguments(folder, kept, cache)],
                     bufsize=0,
                     stdin=subprocess.PIPE,
                     stdout=log,
@@ -78,6 +78,10 @@ class Slot:
 
         threading.Thread(target=wait, daemon=True).start()
         return slot
+
+    @staticmethod
+    def arguments(folder: Path, kept: Path, cache: Path) -> Sequence[str | Path]:
+        return ("gridrun.agent", folder, kept, cache)
 
     @classmethod
     def adopt(cls, folder: Path) -> Self:
