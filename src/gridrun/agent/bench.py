@@ -67,8 +67,8 @@ class Bench:
         from gridrun.agent import namespace
 
         workdir = Path(os.path.realpath(spec.workdir))
-        needed = (self.folder, self._cache, sys.prefix, sys.base_prefix, __file__)
-        needed += tuple(mount.source for mount in spec.mounts)
+        needed: list[Path | str] = [self.folder, self._cache, sys.prefix, sys.base_prefix, __file__]
+        needed += [mount.source for mount in spec.mounts]
         if hidden := next((p for p in needed if Path(p).resolve().is_relative_to(workdir)), None):
             self._workdir_refusal = f"--workdir {spec.workdir} would hide {hidden}; choose another"
             return

@@ -1,6 +1,9 @@
 """Makes the image of a Run's Dockerfile, by the commands that its backend chose."""
 
+import contextlib
 import math
+import os
+import time
 from collections.abc import Mapping
 
 from gridrun.agent.bench import Bench
@@ -9,6 +12,9 @@ from gridrun.agent.reporting import ServerLink
 from gridrun.spec.errors import GridError, Superseded
 from gridrun.spec.protocol import Assignment, Briefing, Launch, Orders, Outcome, Report
 from gridrun.spec.states import State
+
+_STOPPED = "stopped on request"
+_TIDYING_SECONDS = 10
 
 
 class ImageBuild:
@@ -30,6 +36,7 @@ class ImageBuild:
         self._bench = bench
         self._link = link
         self._machine = machine
+        self._is_stopped = False
 
     def run(self) -> Report:
         outcome = Outcome(state=State.SUCCEEDED)
@@ -42,6 +49,8 @@ class ImageBuild:
                 outcome = ended.outcome
             except (GridError, OSError) as error:
                 outcome = Outcome(state=State.FAILED, reason=self._commands.hide(str(error)))
+        if self._is_stopped and outcome.state == State.FAILED:
+            outcome = Outcome(state=State.CANCELLED, reason=_STOPPED)
         return Report(outcome=outcome)
 
     def preempt(self, how: str) -> None:
@@ -49,11 +58,27 @@ class ImageBuild:
 
     def _obey(self, orders: Orders | None) -> None:
         if orders is None or orders.stop:
-            self._commands.stop(
-                State.CANCELLED, "stopped on request", within=math.inf if orders else 0
-            )
+            self._is_stopped = True
+            self._fail_the_step()
+            self._commands.stop(State.CANCELLED, _STOPPED, within=math.inf if orders else 0)
         elif orders.preempt:
             self.preempt("by `grid preempt`")
+
+    def _fail_the_step(self) -> None:
+        """Podman removes its working container after a failed RUN, and not after a signal."""
+        import psutil
+
+        deadline = time.monotonic() + _TIDYING_SECONDS
+        if (main := self._bench.supervisor.main) is None:
+            return
+        with contextlib.suppress(psutil.Error, OSError):
+            builder, ours = psutil.Process(main), os.readlink("/proc/self/ns/pid")
+            for process in builder.children(recursive=True):
+                if os.readlink(f"/proc/{process.pid}/ns/pid") != ours:
+                    process.kill()  # the first of its namespace, which takes the others along
+                    while builder.is_running() and time.monotonic() < deadline:
+                        time.sleep(0.05)
+                    return
 
     def _build(self) -> None:
         from gridrun.agent.environment.log import Steps
