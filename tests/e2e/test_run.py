@@ -118,7 +118,7 @@ def test_a_dry_run_has_a_runs_shape_and_needs_no_server(grid, own_grid):
 def test_options_for_a_cloud_are_ignored_with_a_notice(own_grid):
     own_grid.write("train.sh")
     flags = ("--instance-type", "g4dn.xlarge", "--use_spot", "--memory", "100")
-    done = own_grid("-o", "json", "run", "--dry_run", *flags, "train.sh")
+    done = own_grid("-o", "json", "run", "--wait", *flags, "train.sh")
     assert json.loads(done.stdout)["resources"]["memory"] is None
     assert all(word in done.stderr for word in ("g4dn.xlarge", "--use_spot", "--memory 100G"))
 

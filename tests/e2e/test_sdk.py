@@ -42,7 +42,7 @@ def test_a_sweep_is_started_read_downloaded_and_deleted(project, capfd):
     assert run.start().wait() == run.status == "failed"
     assert capfd.readouterr() == ("", "")
     resources = project.json("status", "sdk-tune")["resources"]
-    assert resources == {"cpus": 0.5, "gpus": 0, "memory": 1 << 30}
+    assert resources.items() >= {"cpus": 0.5, "gpus": 0, "memory": 1 << 30, "nodes": 1}.items()
 
     good, bad = Run("sdk-tune").experiments
     assert (good.status, good.exit_code, good.reason, good.attempts) == ("succeeded", 0, None, 1)

@@ -166,7 +166,7 @@ def test_a_group_that_lacks_a_machine_never_starts_and_names_the_node(kube):
 
 
 def test_two_groups_that_each_need_the_whole_cluster_take_turns(kube):
-    kube.grid.write("where.sh", 'echo "$NODE_RANK" >rank')
+    kube.grid.write("where.sh", 'echo "$GRID_NODE_RANK" >rank')
     other = kube.server.person(kube.grid.team)
     other.write("where.sh", "true")
     starting = [

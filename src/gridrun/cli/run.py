@@ -13,7 +13,7 @@ from gridrun.cli.follow import follow_to_the_end
 from gridrun.cli.output import Output, pass_output
 from gridrun.client.api import Client
 from gridrun.client.submit.options import with_config
-from gridrun.client.submit.submitting import Voice, plan_run, preview, submit
+from gridrun.client.submit.submitting import Voice, admit, plan_run, preview, submit
 from gridrun.spec.options import RunOptions
 from gridrun.spec.views import LISTED_EXPERIMENTS
 
@@ -131,7 +131,7 @@ def run(
             out.tell("This was a dry run: nothing was started.")
             return
         client = Client.from_environment()
-        name = submit(client, plan, voice)
+        name = submit(client, plan, admit(client, plan, voice), voice)
     if options.wait:
         out.tell(f"Started {name}.")
         follow_to_the_end(out, client, name)

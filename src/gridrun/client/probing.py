@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gridrun.client import artifacts
 from gridrun.client.api import Client
-from gridrun.client.submit.submitting import Voice, plan_run, submit
+from gridrun.client.submit.submitting import Voice, admit, plan_run, submit
 from gridrun.spec.clusters import Check
 from gridrun.spec.errors import GridError
 from gridrun.spec.names import new_id
@@ -31,7 +31,7 @@ def probe(client: Client, cluster: str, image: str | None, patience: float) -> C
         (code / "check.sh").write_text("{ printf x; cat sent; } >returned\n")
         try:
             with plan_run("check.sh", [], options, _QUIET, cwd=code) as plan:
-                submit(client, plan, _QUIET)
+                submit(client, plan, admit(client, plan, _QUIET), _QUIET)
             with contextlib.suppress(TimeoutError):
                 client.wait("run", name, patience)
             done = client.experiment(name)

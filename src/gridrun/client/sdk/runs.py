@@ -15,7 +15,7 @@ from gridrun.client.sdk.artifacts import Artifact, list_artifacts
 from gridrun.client.sdk.datastores import Datastore
 from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
 from gridrun.client.submit.options import with_config
-from gridrun.client.submit.submitting import Voice, plan_run, submit
+from gridrun.client.submit.submitting import Voice, admit, plan_run, submit
 from gridrun.spec.errors import Conflict, InvalidInput, NotFound
 from gridrun.spec.options import RunOptions
 from gridrun.spec.states import FINAL, State
@@ -278,10 +278,11 @@ class Run:
                 warnings.warn(caution, stacklevel=3)
             cautions.clear()
 
-        with plan_run(self._command[0], self._command[1:], options, voice) as plan:
+        planning = plan_run(self._command[0], self._command[1:], options, voice)
+        with planning as plan, Client.from_environment() as client:
+            cluster = admit(client, plan, voice)
             warn()  # first, so that a caller who makes warnings errors starts nothing
-            with Client.from_environment() as client:
-                self._name, self._is_stored = submit(client, plan, voice), True
+            self._name, self._is_stored = submit(client, plan, cluster, voice), True
         warn()
         return self
 

@@ -165,14 +165,19 @@ def plan_run(
         yield Plan(submission, sweep, tree, wanted)
 
 
-def submit(client: Client, plan: Plan, voice: Voice) -> str:
-    """Store the code and the Run. Returns the Run's name."""
-    submission, spec = plan.submission, plan.submission.spec
-    admitted = client.check(dataclasses.replace(submission, variables={}))
+def admit(client: Client, plan: Plan, voice: Voice) -> str:
+    """Check what only the server can, and say what it makes of the Run. Returns its cluster."""
+    admitted = client.check(dataclasses.replace(plan.submission, variables={}))
     for warning in admitted["warnings"]:
         voice.warn(warning)
     where = "" if admitted["cluster"] == LOCAL else f", on the cluster {admitted['cluster']}"
     voice.tell(f"Each Experiment gets {admitted['needs']}{where}.")
+    return admitted["cluster"]
+
+
+def submit(client: Client, plan: Plan, cluster: str, voice: Voice) -> str:
+    """Store the code and the Run. Returns the Run's name."""
+    submission, spec = plan.submission, plan.submission.spec
     datastores = data.pin(client, plan.datastores)
     taken = [mount.path for mount in spec.mounts] + [one.path for one in datastores]
     paths.check_mount_points(taken, spec.code.start_folder)
@@ -191,7 +196,7 @@ def submit(client: Client, plan: Plan, voice: Voice) -> str:
             code = dataclasses.replace(
                 spec.code, snapshot=snapshot, digest=manifest.content_digest()
             )
-    spec = dataclasses.replace(spec, code=code, cluster=admitted["cluster"], datastores=datastores)
+    spec = dataclasses.replace(spec, code=code, cluster=cluster, datastores=datastores)
     return client.submit(dataclasses.replace(submission, spec=spec))
 
 
