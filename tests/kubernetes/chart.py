@@ -12,13 +12,17 @@ from pathlib import Path
 
 from tests.support.agent_image import REPOSITORY, agent_image
 from tests.support.grid import Grid, eventually
+from tests.support.kube import HOST, kubectl, require_testbed
 from tests.support.needs import missing
 from tests.support.postgres import running_postgres
 from tests.support.services import TOOLS, minio
 
 CHART = REPOSITORY / "deploy/chart"
 RELEASE = "gridrun"
-_CONTROL = "10.200.0.1"
+
+
+class HelmError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -60,15 +64,16 @@ class Installed:
 
 
 @contextlib.contextmanager
-def installed_chart(values=None):
+def installed_chart(**values):
     """With PostgreSQL and MinIO of its own, and the server on node-1. No cluster is registered."""
+    require_testbed()
     _helm_program()
     repository, _, tag = agent_image().rpartition(":")
     home, key = f"chart-{secrets.token_hex(3)}", secrets.token_hex(24)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="grid-chart-")))
-        database = stack.enter_context(running_postgres(_CONTROL)).new_database()
-        store = stack.enter_context(minio(folder / "minio", address=_CONTROL))
+        database = stack.enter_context(running_postgres(HOST)).new_database()
+        store = stack.enter_context(minio(folder / "minio", address=HOST))
         stack.callback(_remove, home)
         kept = {"database": database, "secret_key": secrets.token_hex(32), "admin_key": key}
         restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
@@ -79,7 +84,7 @@ def installed_chart(values=None):
             _volume(home, folder / "volume"),
         ]
         items = [{"apiVersion": "v1", **one} for one in objects]
-        kubectl("create", "-f-", given={"apiVersion": "v1", "kind": "List", "items": items})
+        kubectl("create", "-f-", send={"apiVersion": "v1", "kind": "List", "items": items})
         ours = {
             "image": {"repository": repository, "tag": tag},
             "settings": {"store": f"{store.new_bucket()}/gridrun"},
@@ -90,9 +95,7 @@ def installed_chart(values=None):
             "nodeSelector": {"kubernetes.io/hostname": "node-1"},
             "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
         }
-        (folder / "values.json").write_text(json.dumps(ours))
-        files = ("-f", folder / "values.json", "-f-")
-        notes = helm("install", RELEASE, CHART, "-n", home, *files, given=values or {})
+        notes = helm("install", RELEASE, CHART, "-n", home, "-f-", given=ours | values)
         address = "-ojsonpath=http://{.spec.clusterIP}:{.spec.ports[0].port}"
         url = kubectl("-n", home, "get", "service", RELEASE, address)
         installed = Installed(url, key, f"{home}-jobs", home, notes)
@@ -101,11 +104,12 @@ def installed_chart(values=None):
 
 
 def helm(*arguments, given=None):
-    return _run(_helm_program(), *arguments, given=given)
-
-
-def kubectl(*arguments, given=None):
-    return _run("kubectl", *arguments, given=given)
+    """`given` goes to its standard input, as JSON."""
+    argv = [_helm_program(), *arguments]
+    done = subprocess.run(argv, input=json.dumps(given), capture_output=True, text=True)
+    if done.returncode:
+        raise HelmError(done.stdout + done.stderr)
+    return done.stdout
 
 
 def _helm_program():
@@ -136,10 +140,3 @@ def _remove(home):
     kubectl("-n", home, "delete", "pods", "--all")
     objects = (f"namespace/{home}", f"namespace/{home}-jobs", f"persistentvolume/{home}")
     kubectl("delete", *objects, "--ignore-not-found", "--wait=false")
-
-
-def _run(*argv, given):
-    """`given` goes to its standard input, as JSON."""
-    done = subprocess.run(argv, input=json.dumps(given), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout

@@ -26,7 +26,7 @@ http://{{ include "gridrun.name" . }}.{{ .Release.Namespace }}.svc:{{ .Values.se
 
 {{/* Empty if the chart knows of no address outside the cluster. */}}
 {{- define "gridrun.publicUrl" -}}
-{{- if .Values.settings.url -}}
+{{- if (.Values.settings).url -}}
 {{ .Values.settings.url }}
 {{- else if .Values.ingress.host -}}
 {{ ternary "https" "http" .Values.ingress.tls }}://{{ .Values.ingress.host }}

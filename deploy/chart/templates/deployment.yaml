@@ -1,7 +1,7 @@
 {{- $name := include "gridrun.name" . }}
 {{- $url := include "gridrun.publicUrl" . | default (include "gridrun.serviceUrl" .) }}
 {{- $settings := dict "host" "0.0.0.0" "port" "8470" "data_dir" "/data/grid/shared" "agent_image" (include "gridrun.image" .) }}
-{{- $settings = mergeOverwrite $settings .Values.settings (dict "url" $url) }}
+{{- $settings = mergeOverwrite $settings (.Values.settings | default dict) (dict "url" $url) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
