@@ -32,6 +32,7 @@ def podman(tmp_path_factory):
         podman("load", "--input", archive)
     yield podman
     podman("rm", "--all", "--force", "--time=0")
+    podman("rmi", "--all", "--force")  # with any working container of a build, which is a mount
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.support import images
-from tests.support.agent_image import PIP_IMAGE, PYTHON_ARCHIVE, load
+from tests.support.agent_image import PYTHON_ARCHIVE, load
 from tests.support.kube import require_testbed
 
 SMALL = ("--cpus", "0.1")
@@ -15,7 +15,7 @@ RANDOM = "cat /proc/sys/kernel/random/uuid"
 @pytest.fixture(scope="module", autouse=True)
 def _images():
     require_testbed()
-    for archive in (images.busybox_archive, images.stranger_archive, images.pip_archive):
+    for archive in (images.busybox_archive, images.stranger_archive, images.installers_archive):
         load(archive())
 
 
@@ -63,7 +63,9 @@ def test_pods_of_a_node_build_once_and_each_gets_what_the_setup_did_to_the_image
     for name in ("listed", "system"):
         images.write_wheel(grid.project / "wheels", name)
     grid.write("requirements.txt", "--no-index\n--find-links wheels\nlisted\n")
+    images.write_deb(grid.project / "tool.deb", "tool")
     setup = (
+        "apt-get install -y ./tool.deb",
         "/usr/bin/python3 -m pip install --break-system-packages --no-index -f wheels system",
         f"mkdir /opt; {RANDOM} >/opt/stamp; chown 7 /opt/stamp; rm /bin/vi; ln -s /opt /link",
     )
@@ -71,12 +73,17 @@ def test_pods_of_a_node_build_once_and_each_gets_what_the_setup_did_to_the_image
         "t.sh",
         """
         python -c 'import listed' && /usr/bin/python3 -c 'import system' && ! test -e /bin/vi &&
-        echo $(stat -c %u /link/stamp) $(cat /link/stamp) && echo spoiled >/opt/stamp
+        echo $(tool) $(stat -c %u /link/stamp) $(cat /link/stamp) && echo spoiled >/opt/stamp
         """,
     )
-    flags = (*SMALL, "--image", PIP_IMAGE, *(f"--setup={command}" for command in setup))
+    flags = (
+        *SMALL,
+        "--image",
+        images.INSTALLERS_IMAGE,
+        *(f"--setup={command}" for command in setup),
+    )
     (log,) = set(logs_of(kube, grid.run(*flags, "t.sh", "[1, 2, 3]")))
-    assert log.startswith("7 ")
+    assert log.startswith("tool 7 ")
     assert logs_of(kube, grid.run(*flags, "t.sh")) == [log]
 
 

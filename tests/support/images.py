@@ -8,16 +8,18 @@ import re
 import shutil
 import socket
 import subprocess
+import tempfile
 import zipfile
 from pathlib import Path
 
 from tests.support.agent_image import PIP_IMAGE, PYTHON_IMAGE, TESTBED, derived_image
-from tests.support.environments import package_files
+from tests.support.environments import package_files, write
 from tests.support.grid import eventually
 from tests.support.needs import missing
 
 BUSYBOX_IMAGE = "localhost/busybox-only:testbed"
 STRANGER_IMAGE = "localhost/python-of-a-stranger:testbed"
+INSTALLERS_IMAGE = "localhost/python-with-installers:testbed"
 BUILDER_IMAGE = "localhost/buildah:testbed"
 REGISTRY = "10.200.0.1:5000"
 
@@ -45,21 +47,48 @@ def stranger_archive():
     return derived_image(STRANGER_IMAGE, f"FROM {PYTHON_IMAGE}\nUSER 4321")
 
 
-def pip_archive():
-    return derived_image(PIP_IMAGE, f"FROM {PIP_IMAGE}")
+def installers_archive():
+    """With pip, and this machine's apt-get."""
+    names = ("apt-get", "dpkg", "dpkg-deb", "dpkg-split", "tar", "diff", "start-stop-daemon")
+    programs = [shutil.which(name) for name in names]
+    programs += [f"/usr/lib/apt/methods/{name}" for name in ("file", "copy", "store")]
+    others = ("/usr/sbin/ldconfig", *sorted(map(str, Path("/usr/share/dpkg").glob("*table"))))
+    dockerfile = f"""FROM {PIP_IMAGE}
+        COPY root /
+        ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+        RUN mkdir -p /etc/apt/apt.conf.d /etc/apt/preferences.d /var/log/apt /var/lib/dpkg/info \\
+            /var/lib/dpkg/updates /var/lib/apt/lists/partial /var/cache/apt/archives/partial \\
+         && touch /var/lib/dpkg/status /etc/apt/sources.list \\
+         && echo _apt:x:42:65534::/:/bin/false >>/etc/passwd
+    """
+    return derived_image(INSTALLERS_IMAGE, dockerfile, _with_libraries(programs, others))
 
 
 def builder_archive():
     """This machine's buildah, told that REGISTRY speaks plain HTTP."""
     program = shutil.which("buildah") or missing("buildah", "apt-get install buildah")
-    libraries = re.findall(r"/\S+(?= \()", subprocess.check_output(["ldd", program], text=True))
-    files = {f"root{path}": path for path in (program, *libraries, "/etc/containers/policy.json")}
+    files = _with_libraries([program], ["/etc/containers/policy.json"])
     dockerfile = f"""FROM {PYTHON_IMAGE}
         COPY root /
         RUN mkdir -p /var/tmp /run && printf '%s\\n' '[[registry]]' 'location = "{REGISTRY}"' \\
             'insecure = true' >/etc/containers/registries.conf
     """
     return derived_image(BUILDER_IMAGE, dockerfile, files)
+
+
+def _with_libraries(programs, others):
+    libraries = re.findall(r"/\S+(?= \()", subprocess.check_output(["ldd", *programs], text=True))
+    return {f"root{path}": path for path in (*programs, *libraries, *others)}
+
+
+def write_deb(target, name):
+    """It installs a program of that name, which prints it."""
+    control = f"Package: {name}\nVersion: 1\nArchitecture: all\nMaintainer: -\nDescription: -\n"
+    with tempfile.TemporaryDirectory() as folder:
+        write(Path(folder), {"DEBIAN/control": control, f"usr/bin/{name}": f"echo {name}\n"})
+        for path in (folder, f"{folder}/usr/bin/{name}"):
+            os.chmod(path, 0o755)
+        subprocess.run(["dpkg-deb", "--build", folder, target], check=True)
 
 
 def write_wheel(folder, name):

@@ -147,7 +147,7 @@ class LocalBackend(Backend):
 
     def forget(self, run: str) -> None:
         if (self._root / "kept" / run / _HAS_IMAGE).exists():
-            containers.remove_built_image(run, self._variables)
+            threading.Thread(target=self._remove_image, args=(run,), daemon=True).start()
         remove_tree(self._root / "kept" / run)
 
     def close(self) -> None:
@@ -181,6 +181,12 @@ class LocalBackend(Backend):
         (kept := self._root / "kept" / work.run).mkdir(parents=True, exist_ok=True)
         (kept / _HAS_IMAGE).touch()
         return containers.build_command(engine, work.spec.dockerfile, work.image)
+
+    def _remove_image(self, run: str) -> None:
+        """An engine keeps an image while its last container is still on its way out."""
+        while any(slot.run == run and slot.is_alive for slot in list(self._slots)):
+            time.sleep(_DYING_SECONDS)
+        containers.remove_built_image(run, self._variables)
 
     def _has_no_container(self, slot: Slot) -> bool:
         return not isinstance(slot, ContainerSlot) or slot.clear_container(self._variables)
