@@ -125,6 +125,10 @@ def test_a_personal_installation_moves_onto_a_shared_server_in_use(personal, pos
         taken = server.admin.json("admin", "backup", "shared.tar")
         assert (taken["counts"]["runs"], taken["warnings"]) == (3, [])
 
+        # Restored beside these objects, a second server would take them for its own to delete.
+        second = server.command(database="", port=0, data_dir=tmp_path / "second")
+        assert "a prefix of its own" in server.machine(*second, status=1).stderr
+
 
 def test_a_personal_backup_fills_a_new_home_in_spite_of_a_damaged_pack(personal, tmp_path):
     with contextlib.closing(Grid(tmp_path / "home", tmp_path / "project")) as grid:

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from gridrun.snapshots.buckets import Bucket
 from gridrun.snapshots.buckets.stores import endpoint_of
-from gridrun.spec.errors import Damaged, GridError, Unavailable
+from gridrun.spec.errors import Conflict, Damaged, GridError, Unavailable
 from gridrun.spec.host import remove_tree
 from gridrun.spec.units import MIB
 
 _BLOCK = 4 * MIB
+_OWNER = "installation"
 _NO_SIGNING_SECONDS = 300
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
@@ -44,6 +45,18 @@ class BucketStore:
                 raise Damaged(f"{self.location(key)} came back changed. Use another bucket.")
         finally:
             self._bucket.delete(key)
+
+    def claim(self, installation: str) -> None:
+        """A restore keeps objects' keys, so a second server here would delete the first one's."""
+        try:
+            owner = self._bucket.read(_OWNER, 0, _BLOCK)
+        except Damaged:
+            self._bucket.put(_OWNER, owner := installation.encode())
+        if owner != installation.encode():
+            raise Conflict(
+                f"{self._bucket.address.url} is the store of a server with another database. "
+                "Correct the database's URL, or give this server a prefix of its own."
+            )
 
     def location(self, key: str) -> str:
         return self._bucket.address.url_of(key)

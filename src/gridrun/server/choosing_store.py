@@ -19,7 +19,7 @@ _FOLDER = "file://"
 
 
 def open_store(
-    db: Database, home: Home, settings: ServerSettings | None
+    db: Database, home: Home, settings: ServerSettings | None, installation: str
 ) -> tuple[Store, str | None]:
     """The store, and its URL unless it is the default. It can be chosen while nothing is stored."""
     with db.read() as conn:
@@ -48,7 +48,7 @@ def open_store(
             )
         return FolderStore(home.folder("store")), None
     is_new = to_json(address) != recorded
-    store = _open(address, home, is_new=is_new, is_used=is_used)
+    store = _open(address, home, installation if settings else None, is_new=is_new, is_used=is_used)
     if is_new:
         with db.write(durable=True) as conn:
             facts.put(conn, "store", to_json(address))
@@ -70,7 +70,9 @@ def _asked_for(settings: ServerSettings | None) -> BucketAddress | None:
     return BucketAddress(url=_FOLDER + os.path.normpath(asked))
 
 
-def _open(address: BucketAddress, home: Home, *, is_new: bool, is_used: bool) -> Store:
+def _open(
+    address: BucketAddress, home: Home, sole_owner: str | None, *, is_new: bool, is_used: bool
+) -> Store:
     if address.url.startswith(_FOLDER):
         root = Path(address.url.removeprefix(_FOLDER))
         try:
@@ -87,4 +89,6 @@ def _open(address: BucketAddress, home: Home, *, is_new: bool, is_used: bool) ->
     store = BucketStore(Bucket(address, os.environ), home.folder("store") / "drafts")
     if is_new:
         store.check()
+        if sole_owner:
+            store.claim(sole_owner)
     return store

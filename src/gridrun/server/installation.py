@@ -67,7 +67,7 @@ class Installation:
             opened.callback(self.db.close)
             self.vault = pairing.open_vault(self.db, home, settings)
             self.id = pairing.installation_id(self.db, home, is_shared=self.is_shared)
-            self.store, self.store_url = open_store(self.db, home, settings)
+            self.store, self.store_url = open_store(self.db, home, settings, self.id)
             self.snapshots = Snapshots(self.db, self.store)
             self.collector = Collector(self.db, self.store, self.snapshots.being_read)
             self.logs = Logs(home.folder("logs"))
