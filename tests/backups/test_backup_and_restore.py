@@ -185,6 +185,25 @@ def test_a_backup_of_an_older_revision_is_migrated(personal, shared, tmp_path):
     assert owner.run("old.sh")["name"] == "old-42"
 
 
+def test_a_deleted_run_comes_back_but_not_its_revoked_link_or_an_old_secret(tmp_path):
+    with SharedServer(tmp_path) as server:
+        admin = server.admin
+        admin.api("PATCH", "/api/v1/policy", {"local": True})
+        admin.api("PUT", "/api/v1/secrets/TOKEN", {"value": "leaked"})
+        admin.write("work.sh", "echo kept | tee result")
+        admin.run("--name", "first", "work.sh")
+        link = admin.json("artifacts", "first", "--link")
+        admin("admin", "backup", file := tmp_path / "backup.tar")
+        admin.api("DELETE", f"/internal/v1/links/{link['id']}")
+        admin.api("DELETE", "/api/v1/runs/first")
+        replaced = admin.api("PUT", "/api/v1/secrets/TOKEN", {"value": SECRET})
+
+        assert admin.json("admin", "restore", file)["counts"]["runs"] == 1
+        assert admin.logs("first") == "kept\n"
+        assert admin.api("GET", "/api/v1/secrets") == [replaced]
+        assert admin.api("GET", "/internal/v1/links") == []
+
+
 def test_a_shared_server_in_mid_sweep_comes_back_on_a_new_one(tmp_path, postgres):
     file, database = tmp_path / "backup.tar", postgres.new_database()
     with SharedServer(tmp_path / "old") as old:

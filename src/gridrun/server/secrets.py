@@ -98,12 +98,13 @@ def _store(
     content = encode({"format": _FORMAT, "values": values})
     sealed = site.vault.seal(content, secret_context(user.team, owner, noun, name))
     with site.db.write(durable=True) as conn:
-        conn.execute(secrets.delete().where(this))
+        # By its id, a restore knows that the secret is here already.
+        earlier = conn.scalar(secrets.delete().where(this).returning(secrets.c.id))
         if (conn.scalar(sa.select(sa.func.count()).where(held)) or 0) >= MOST_STORED:
             raise Refused(f"There are {MOST_STORED} {noun}s already. Delete one first.")
         conn.execute(
             secrets.insert().values(
-                id=new_id(),
+                id=earlier or new_id(),
                 team_id=user.team,
                 owner_id=owner,
                 kind=noun,

@@ -103,7 +103,7 @@ class Plan:
     def _drop_what_stays_behind(self) -> None:
         tables = [*(NOT_MOVED if self.is_move else ())]
         if self.header.installation == self.site.id:
-            tables += [t.audit_log, t.settings]
+            tables += [t.audit_log, t.settings, t.links]  # a link may have been revoked since
         if self._request.without_secrets:
             tables += [column.table for column in SEALED]
         for table in tables:
