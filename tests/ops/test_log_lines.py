@@ -1,3 +1,4 @@
+import contextlib
 import json
 import logging
 import socket
@@ -6,12 +7,19 @@ import sys
 
 import pytest
 
+from gridrun.client import remote
 from gridrun.server.ops.allowance import Allowance
 from gridrun.server.ops.log_lines import LineFormat
+from gridrun.spec.errors import ServerFault
 from gridrun.spec.home import Home
 from gridrun.spec.server_settings import ServerSettings
-from tests.support.grid import eventually
+from tests.support.grid import Grid, eventually
 from tests.support.shared import SharedServer
+
+
+def spoil_audit_log(home):
+    with contextlib.closing(sqlite3.connect(Home(home).database, isolation_level=None)) as database:
+        database.execute("UPDATE audit_log SET detail = 'no JSON'")
 
 
 def test_the_log_tells_of_requests_and_faults_but_of_no_secret_chatter_or_flood(tmp_path):
@@ -48,14 +56,30 @@ def test_the_log_tells_of_requests_and_faults_but_of_no_secret_chatter_or_flood(
         assert len(lines()) < 70 and any(one["logger"] == "uvicorn.error" for one in lines())
         assert not any(word in server.output for word in ("hush", alice.key, "/healthz"))
 
-        database = sqlite3.connect(Home(server.data).database, isolation_level=None)
-        database.execute("UPDATE audit_log SET detail = 'no JSON'")
-        database.close()
+        spoil_audit_log(server.data)
         answer = server.admin.request("GET", "/api/v1/audit")
-        assert (answer.status, answer.json()["error"]) == (500, "Unavailable")
+        assert (answer.status, answer.json()["error"]) == (500, "ServerFault")
         assert answer.headers["X-Request-Id"] in answer.json()["message"]
         assert b"JSONDecodeError" not in answer.body
         assert "JSONDecodeError" in line_of(answer)["traceback"]
+
+        # A client waits out an outage, but not a fault.
+        http = remote.connect(remote.Login(url=server.url, key=server.admin.key))
+        with contextlib.closing(http), pytest.raises(ServerFault):
+            http.json("GET", "/api/v1/user")
+            http.json("GET", "/api/v1/audit")
+        line_of(alice.request("GET", "/api/v1/user"))
+        assert sum("traceback" in one for one in lines()) <= 4
+
+
+def test_a_personal_server_answers_a_fault_in_words_that_lead_to_its_log(tmp_path):
+    with contextlib.closing(Grid(tmp_path / "home", tmp_path / "project")) as grid:
+        grid("secrets", "set", "ANY", "--value", "thing")
+        spoil_audit_log(grid.home)
+        log = Home(grid.home).server_log
+        said = grid("admin", "audit", status=1).stderr
+        assert said == f"Error: The server met a fault of its own. {log} has the traceback.\n"
+        eventually(lambda: "JSONDecodeError" in log.read_text(), "the traceback")
 
 
 @pytest.mark.parametrize("form", ["json", "text"])

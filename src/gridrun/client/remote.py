@@ -12,6 +12,7 @@ from gridrun.spec.errors import (
     ConfigError,
     DiskFull,
     GridError,
+    ServerFault,
     Unauthorized,
     Unavailable,
     Unreachable,
@@ -24,6 +25,7 @@ _FORMAT = 1
 # A server that has answered is given this long to restart, as are its database and its store.
 _OUTAGE_SECONDS = 120
 _QUICK_TRIES, _QUICK_SECONDS = 5, 5
+_FAULT_TRIES = 3  # waiting mends no bug
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +109,8 @@ def connect(login: Login) -> Http:
             mend = "Set GRID_API_KEY to" if os.environ.get("GRID_API_KEY") else "`grid login` with"
             raise Unauthorized(f"{error} {mend} a key of {login.url}.") from error
         if not isinstance(error, Unavailable) or isinstance(error, DiskFull):
+            raise error
+        if isinstance(error, ServerFault) and failures >= _FAULT_TRIES:
             raise error
         if http.has_answered:
             if time.monotonic() - trouble.since > _OUTAGE_SECONDS:

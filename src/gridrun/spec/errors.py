@@ -77,11 +77,17 @@ class DiskFull(Unavailable):
     """Unlike other trouble with a store, this seldom passes by itself."""
 
 
+class ServerFault(Unavailable):
+    """The server met a bug. Agents keep their results and try again; people are soon told."""
+
+    http_status = 500
+
+
 class Unreachable(Unavailable):
     """No server answered, or it is stopping. The request may or may not have been carried out."""
 
 
 def error_from_wire(kind: str, message: str) -> GridError:
     """Rebuild the error that a server sent by the name of its type."""
-    known: list[type[GridError]] = [*GridError.__subclasses__(), DiskFull, Unreachable]
+    known: list[type[GridError]] = [*GridError.__subclasses__(), *Unavailable.__subclasses__()]
     return next((error for error in known if error.__name__ == kind), GridError)(message)

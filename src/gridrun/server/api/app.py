@@ -22,7 +22,7 @@ from gridrun.server.api import (
     snapshots,
 )
 from gridrun.server.api.access import Site, Viewer
-from gridrun.server.api.bodies import as_json, error_response
+from gridrun.server.api.bodies import as_json, error_response, fault_response
 from gridrun.server.api.guard import Guard
 from gridrun.server.api.schema import describe_api
 from gridrun.server.installation import Installation
@@ -77,6 +77,8 @@ def create_app(site: Installation, activity: Activity) -> ASGIApp:
     describe_api(app)
     guarded = Guard(app, site, activity)
     if not site.is_shared:
+        advice = f"{site.home.server_log} has the traceback."
+        app.add_exception_handler(Exception, lambda request, error: fault_response(advice))
         return guarded
     from gridrun.server.ops.observing import observed
 

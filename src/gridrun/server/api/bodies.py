@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from gridrun.spec.errors import GridError, Throttled, TooLarge, Unauthorized, Unavailable
+from gridrun.spec.errors import GridError, ServerFault, Throttled, TooLarge, Unauthorized
 from gridrun.spec.units import MIB, format_size
 from gridrun.spec.wire import decode_request, encode
 
@@ -23,12 +23,9 @@ def error_response(error: GridError) -> Response:
     return Response(body, error.http_status, _HEADERS.get(type(error)), "application/json")
 
 
-def fault_response(request_id: str) -> Response:
+def fault_response(advice: str) -> Response:
     """What the exception says stays in the log, since it may tell of other users."""
-    message = f"The server met a fault of its own. Tell its operator of request {request_id}."
-    # Agents try again on this kind, and keep their results meanwhile.
-    body = encode({"error": Unavailable.__name__, "message": message, "request_id": request_id})
-    return Response(body, 500, media_type="application/json")
+    return error_response(ServerFault(f"The server met a fault of its own. {advice}"))
 
 
 async def as_json(work: Callable[..., Any], *args: object, **options: object) -> Response:

@@ -43,7 +43,11 @@ def observed(guarded: ASGIApp, app: FastAPI) -> ASGIApp:
 
 async def _apologise(request: Request, error: Exception) -> Response:
     """Starlette sends this, and raises the error again."""
-    return fault_response(request_id.get())
+    return _fault_of(request_id.get())
+
+
+def _fault_of(request: str) -> Response:
+    return fault_response(f"Tell its operator of request {request}.")
 
 
 class _Observer:
@@ -73,7 +77,7 @@ class _Observer:
             fault = error
             # If an answer has begun and is unfinished, uvicorn cuts the connection.
             if status == _NO_ANSWER:
-                await fault_response(this)(scope, receive, answer)
+                await _fault_of(this)(scope, receive, answer)
             status = 500
         finally:
             self._metrics.in_flight.dec()
