@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -134,3 +135,25 @@ def test_equal_names_of_two_owners_stay_apart_in_downloads_and_in_the_sdk(pair, 
     assert experiment.logs() == f"{alice.name}\n"
     with pytest.raises(gridrun.GridError, match="owner or an admin"):
         experiment.delete()
+
+
+def test_a_bare_name_that_only_a_teammate_has_is_answered_with_the_whole_one(pair, shared):
+    alice, bob = pair
+    viewer, stranger = shared.person(alice.team, "viewer"), shared.person()
+    for name, command in (("fit", ["status"]), ("cats", ["datastore", "ls"])):
+        said = viewer(*command, name, status=1).stderr
+        assert f"{alice.name}:{name}." in said or f"{bob.name}:{name}." in said
+        assert "There is no" in stranger(*command, name, status=1).stderr
+
+
+def test_the_personal_servers_state_is_not_passed_off_as_the_shared_ones(pair):
+    assert "That is your personal server" in pair[0]("server", "status").stderr
+
+
+def test_keys_and_secrets_are_listed_in_local_time_as_runs_are(pair):
+    alice, _ = pair
+    stored = alice.api("PUT", "/api/v1/secrets/ANY", {"value": "thing"})["updated_at"]
+    made = alice.api("GET", "/api/v1/keys")[0]["created_at"]
+    for command, at in (("secrets", stored), ("keys", made)):
+        local = datetime.fromisoformat(at) + timedelta(hours=9)
+        assert f"{local:%Y-%m-%d %H:%M}" in alice(command, env={"TZ": "JST-9"}).stdout

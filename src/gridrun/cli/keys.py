@@ -2,6 +2,7 @@
 
 import click
 
+from gridrun.cli.describe import time_text
 from gridrun.cli.output import Output, pass_output
 from gridrun.client.api import Client
 from gridrun.spec.people import KeyView, NewKey
@@ -33,10 +34,7 @@ def list_keys(out: Output, user: str | None = None) -> None:
             one["id"],
             one["name"],
             one["state"],
-            *(
-                (at or "")[:19]
-                for at in (one["created_at"], one["expires_at"], one["last_used_at"])
-            ),
+            *map(time_text, (one["created_at"], one["expires_at"], one["last_used_at"])),
         )
         for one in found
     ]
@@ -71,6 +69,6 @@ def life_of(expires: str | None) -> float | None:
 
 def show_key(out: Output, made: KeyView) -> None:
     """Standard output gets the key alone, for a pipe."""
-    until = f", and lasts until {made['expires_at']}" if made["expires_at"] else ""
+    until = f", and lasts until {time_text(made['expires_at'])}" if made["expires_at"] else ""
     out.tell(f"This key of {made['user']} is shown only now{until}:")
     out.line(made["key"])

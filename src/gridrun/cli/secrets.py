@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from gridrun.cli.describe import time_text
 from gridrun.cli.output import Output, pass_output
 from gridrun.client.api import Client
 from gridrun.client.secrets import Secrets
@@ -85,7 +86,7 @@ def stored() -> Secrets:
 
 
 def history(one: SecretView) -> tuple[str, str, str]:
-    return "team" if one["team"] else "yours", (one["updated_at"] or "")[:19], one["updated_by"]
+    return "team" if one["team"] else "yours", time_text(one["updated_at"]), one["updated_by"]
 
 
 def read_value(prompt: str, file: Path | None) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from gridrun.cli.output import Output, pass_output
-from gridrun.client import personal
+from gridrun.client import personal, remote
 from gridrun.spec.errors import InvalidInput
 from gridrun.spec.home import Home, ServerCard
 from gridrun.spec.server_settings import FIELDS, HANDED_OVER, read_settings
@@ -61,6 +61,7 @@ def stop(out: Output) -> None:
     out.result(
         _facts(home, None), "Stopped the server." if stopped else "The server is not running."
     )
+    _tell_which(out)
 
 
 @server.command()
@@ -72,10 +73,18 @@ def status(out: Output) -> None:
 
 
 def _show(out: Output, home: Home, card: ServerCard | None) -> None:
-    text = "The server is not running. Any command that needs it starts it."
+    text = "The server is not running."
+    if not remote.is_chosen():
+        text += " Any command that needs it starts it."
     if card:
         text = f"The server is running: version {card.version}, process {card.pid}, at {card.url}."
     out.result(_facts(home, card), text)
+    _tell_which(out)
+
+
+def _tell_which(out: Output) -> None:
+    if remote.is_chosen():
+        out.tell("That is your personal server. You use a shared one, which `grid doctor` checks.")
 
 
 def _facts(home: Home, card: ServerCard | None) -> dict[str, object]:

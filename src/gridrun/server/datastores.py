@@ -199,11 +199,8 @@ def _stop_following(site: Installation, conn: sa.Connection, datastore: str) -> 
 
 def _find(conn: sa.Connection, user: User, text: str) -> Row:
     name, version, owner = parse_reference(text)
-    named = _VERSIONS.where(
-        datastores.c.team_id == user.team,
-        users.c.name == (owner or user.name),
-        datastores.c.name == name,
-    )
+    same = _VERSIONS.where(datastores.c.team_id == user.team, datastores.c.name == name)
+    named = same.where(users.c.name == (owner or user.name))
     newest = named.order_by(versions.c.version.desc().nulls_last()).limit(1)
     if version is not None and (
         row := conn.execute(named.where(versions.c.version == version)).first()
@@ -211,6 +208,10 @@ def _find(conn: sa.Connection, user: User, text: str) -> Row:
         return row
     row = conn.execute(newest).first()
     if row is None:
+        if not owner and (theirs := conn.execute(same.where(_IS_WHOLE).limit(1)).first()):
+            raise NotFound(
+                f"You have no Datastore named {name!r}. A teammate's is {theirs.owner}:{name}."
+            )
         whose, flag = (f"{owner}:", " --global") if owner else ("", "")
         raise NotFound(
             f"There is no Datastore named {whose + name!r}. `grid datastore{flag}` lists them."

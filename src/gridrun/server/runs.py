@@ -121,6 +121,9 @@ def find_run(conn: sa.Connection, user: User, name: str) -> Row:
         return row
     if split_experiment_name(bare):
         raise NotFound(f"{name!r} names an Experiment, and a Run is needed here. Drop its -expN.")
+    same = RUNS_WITH_OWNERS.where(runs.c.team_id == user.team, runs.c.name == bare)
+    if not owner and (theirs := conn.execute(same.order_by(runs.c.created_at.desc())).first()):
+        raise NotFound(f"You have no Run named {name!r}. A teammate's is {full_name(theirs)}.")
     flag = " --global" if owner else ""
     raise NotFound(f"There is no Run named {name!r}. `grid history{flag}` lists them all.")
 
