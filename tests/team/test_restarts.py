@@ -51,6 +51,8 @@ def test_a_sweep_outlives_restarts_of_postgresql_and_of_the_bucket(tmp_path):
                     wait_for("ended", 2 * number + 2)
                     if probe:
                         assert alice.request("GET", probe).status == 503
+                        refused = server.admin("admin", "backup", "lost.tar", status=1)
+                        assert "cannot use its database" in refused.stderr
                     else:
                         eventually(lambda: "[grid]" in alice.logs("fit-exp4"), "the agent's word")
                     start()

@@ -51,7 +51,9 @@ def download(server: Http, path: Path, progress: Progress, *, overwrite: bool) -
 
         try:
             report = server.stream("POST", "/internal/v1/backups", b"", consume, retry=False)
-        except (Damaged, Unreachable) as error:
+        except Unreachable as error:
+            raise Refused(f"The backup failed, so no file was written. {error}") from error
+        except Damaged as error:
             raise Refused("The backup was cut off, so no file was written. Try again.") from error
         file.flush()
         os.fsync(file.fileno())
