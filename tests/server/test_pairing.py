@@ -31,7 +31,7 @@ def test_a_wrong_database_or_data_folder_is_refused(opened, tmp_path):
             snapshot = writer.finish()
     with pytest.raises(Conflict, match="belongs to another database"):
         opened(secret_key=OLD, database=f"sqlite:///{tmp_path}/mistyped.db")
-    with pytest.raises(Conflict, match="Give that key"):
+    with pytest.raises(Conflict, match="Give that key, or the data_dir"):
         opened("unmounted")
     for _ in range(2):
         with pytest.raises(Refused, match="Correct data_dir"):

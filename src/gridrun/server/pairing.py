@@ -44,7 +44,8 @@ def open_vault(db: Database, home: Home, settings: ServerSettings | None) -> Vau
         raise Conflict(
             f"The secrets in {db.shown} were encrypted with a key that is "
             f"{'not the secret_key given' if given else f'not in {home.secret_key}'}. Give that "
-            "key; if it is lost, start once with `--new_secret_key on`, and set all secrets again."
+            f"key{'' if given else ', or the data_dir that holds it'}; if it is lost, start once "
+            "with `--new_secret_key on`, and set all secrets again."
         )
     return vault or Vault.create(home.secret_key)
 
