@@ -9,6 +9,7 @@ from gridrun.client.clusters import Clusters
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
 from gridrun.client.people import People
+from gridrun.client.sessions import Sessions
 from gridrun.spec.clusters import Admitted
 from gridrun.spec.datastores import UploadEnd, UploadStart, parse_reference
 from gridrun.spec.home import Home
@@ -36,6 +37,7 @@ class Client:
         self.depot = HttpDepot(http)
         self.people = People(http)
         self.clusters = Clusters(http)
+        self.sessions = Sessions(http)
 
     @classmethod
     def from_environment(cls) -> Self:

@@ -86,6 +86,16 @@ class Http:
                     raise
                 self._recover(error, failures := failures + 1)
 
+    def connected(self, path: str) -> tuple[socket.socket, str, dict[str, str]]:
+        """A new socket, past TLS, and the URL and the headers with which to upgrade it."""
+        connection = _connection_to(self.address, self.authority)
+        try:
+            connection.connect()
+        except OSError as error:
+            raise Unreachable(f"Cannot reach the server at {self.address}: {error}.") from error
+        url = urlsplit("//localhost" if self.address.startswith("unix:") else self.address)
+        return connection.sock, f"ws://{url.netloc}{url.path.rstrip('/')}{path}", self._headers()
+
     def close(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
@@ -111,7 +121,7 @@ class Http:
             except OSError as error:
                 raise ConnectionError(error.errno, error.strerror or str(error)) from error
             if response.status >= 300:
-                raise _refusal(self.address, response.status, response.read())
+                raise refusal(self.address, response.status, response.read())
             self.has_answered = True
             yield response
         except (ConnectionError, TimeoutError, ssl.SSLError, http.client.HTTPException) as error:
@@ -124,6 +134,10 @@ class Http:
             raise
         self._idle.append(connection)
 
+    def _headers(self) -> dict[str, str]:
+        headers = {VERSION_HEADER: VERSION, PROTOCOL_HEADER: str(CLIENT_PROTOCOL)}
+        return headers | ({"Authorization": f"Bearer {self.key}"} if self.key else {})
+
     def _send(
         self, connection: http.client.HTTPConnection, method: str, path: str, body: bytes | Path
     ) -> None:
@@ -132,9 +146,7 @@ class Http:
             if connection.sock is None:
                 connection.connect()
             connection.sock.settimeout(_TIMEOUT_SECONDS)
-        headers = {VERSION_HEADER: VERSION, PROTOCOL_HEADER: str(CLIENT_PROTOCOL)}
-        if self.key:
-            headers["Authorization"] = f"Bearer {self.key}"
+        headers = self._headers()
         # A server that refuses a large body closes early, and its answer says more than the break.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
             if isinstance(body, Path):
@@ -193,7 +205,7 @@ def _trusting(authority: str | None) -> ssl.SSLContext:
     return context
 
 
-def _refusal(address: str, status: int, body: bytes) -> GridError:
+def refusal(address: str, status: int, body: bytes) -> GridError:
     try:
         answer = json.loads(body)
         return error_from_wire(answer["error"], answer["message"])

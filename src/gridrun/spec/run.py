@@ -169,7 +169,15 @@ class Recovery:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SessionSpec:
+    idle_timeout: float | None = None
+    code_folder: str | None = None  # in the home folder, if the code is to go there at first
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunSpec:
+    """With `session`, it is a Session's: one Experiment, whose script is never run."""
+
     format: int = 1
     script: str
     args: list[str]  # with the sweeps as typed
@@ -178,6 +186,7 @@ class RunSpec:
     code: Code
     environment: EnvironmentPlan
     objective: Objective | None = None
+    session: SessionSpec | None = None
     metric_patterns: dict[str, str] = field(default_factory=dict)
     cluster: str = ""  # the server chooses, unless the user did
     image: str | None = None

@@ -1,0 +1,1 @@
+"""A Session on its machine: its home folder, its services, and the tunnel to them."""
