@@ -9,6 +9,7 @@ from click.shell_completion import CompletionItem
 from gridrun.cli.describe import owner_in
 from gridrun.client.api import Client
 from gridrun.spec.errors import GridError
+from gridrun.spec.sessions import SessionView
 from gridrun.spec.views import DatastoreView, RunSummary
 
 
@@ -46,6 +47,14 @@ def datastore_names(ctx: click.Context, param: click.Parameter, typed: str) -> l
     return []
 
 
-def _starting(typed: str, things: Sequence[RunSummary | DatastoreView]) -> list[str]:
+def session_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    with contextlib.suppress(GridError, OSError):
+        if Client.has_server():
+            with Client.from_environment() as client:
+                return _starting(typed, client.sessions.all(team=":" in typed))
+    return []
+
+
+def _starting(typed: str, things: Sequence[RunSummary | DatastoreView | SessionView]) -> list[str]:
     names = (f"{one['owner']}:" * (":" in typed) + one["name"] for one in things)
     return [name for name in names if name.startswith(typed)]

@@ -80,7 +80,7 @@ def logs(
         sys.stdout.writelines(json.dumps(text)[1:-1] for text in _decoded(blocks))
         sys.stdout.write('"}\n')
     elif sys.stdout.isatty():
-        _to_terminal(blocks)
+        to_terminal(blocks)
     else:
         for block in blocks:
             sys.stdout.buffer.write(block)
@@ -97,7 +97,7 @@ def for_terminal(blocks: Iterable[bytes]) -> Iterator[str]:
         yield _HARMLESS_OR_CONTROL.sub(r"\1", text[:cut])
 
 
-def _to_terminal(blocks: Iterable[bytes]) -> None:
+def to_terminal(blocks: Iterable[bytes]) -> None:
     last = "\n"
     try:
         for text in for_terminal(blocks):

@@ -22,6 +22,7 @@ _COMMANDS = {
     "tensorboard": ("tensorboard:tensorboard", "Open TensorBoard on Runs or Experiments."),
     "artifacts": ("artifacts:artifacts", "Download or list the files that Experiments wrote."),
     "datastore": ("datastore:datastore", "Make, list and read versioned datasets."),
+    "session": ("session:session", "Make, enter, pause and resume live machines."),
     "stop": ("lifecycle:stop", "Stop Runs or Experiments."),
     "retry": ("recovery:retry", "Run failed Experiments again."),
     "preempt": ("recovery:preempt", "Rehearse a spot reclaim."),

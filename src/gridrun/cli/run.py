@@ -1,37 +1,26 @@
 """`grid run` and `grid wait`."""
 
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gridrun.cli import describe
-from gridrun.cli.completing import datastore_names, file_names, run_names
+from gridrun.cli import describe, work_options
+from gridrun.cli.completing import file_names, run_names
 from gridrun.cli.follow import follow_to_the_end
 from gridrun.cli.output import Output, pass_output
+from gridrun.cli.work_options import switch
 from gridrun.client.api import Client
-from gridrun.client.submit.options import with_config
-from gridrun.client.submit.submitting import Voice, admit, plan_run, preview, submit
-from gridrun.spec.options import RunOptions
+from gridrun.client.submit.submitting import admit, plan_run, preview, submit
 from gridrun.spec.views import LISTED_EXPERIMENTS
-
-
-def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """A flag that is None unless given, so that a config file can decide."""
-    return click.option(*names, is_flag=True, default=None, help=help)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--name", metavar="NAME", help="The Run's name. [default: the script's, numbered]")
-@click.option(
-    "--config", type=click.Path(path_type=Path), help="A YAML file of options. Flags win."
-)
-@click.option("--cluster", metavar="NAME", help="Where to run. [default: your cluster context]")
-@_switch("--wait", help="Follow the Run, and exit 1 unless it succeeds.")
-@_switch("--dry_run", help="Show the Experiments, and start nothing.")
-@_switch("--ignore_warnings", help="Print no warnings.")
+@work_options.general
+@switch("--wait", help="Follow the Run, and exit 1 unless it succeeds.")
+@switch("--dry_run", help="Show the Experiments, and start nothing.")
 @click.option(
     "--strategy", metavar="NAME", help="grid_search (the default), random_search, bayes or none."
 )
@@ -47,16 +36,12 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
 @click.option(
     "--metric", metavar="NAME=REGEX", multiple=True, help="Read a metric from lines like this."
 )
-@click.option("--instance_type", metavar="TYPE", help="Such as 1_T4_16GB or g4dn.xlarge.")
-@click.option("--cpus", type=float, help="CPUs for each Experiment; 0 is all. [default: 1]")
-@click.option("--gpus", type=float, help="GPUs for each Experiment. [default: 1 if there is one]")
-@click.option("--memory", metavar="SIZE", help="A memory limit, such as 512M or 16G.")
-@_switch("--use_spot", help="Use machines that are cheaper, and can be taken back.")
+@work_options.machine("each Experiment")
 @click.option("--nodes", type=int, help="Machines for each Experiment. [default: 1]")
-@_switch("--exclusive", help="Share no machine with other Experiments.")
+@switch("--exclusive", help="Share no machine with other Experiments.")
 @click.option("--procs_per_node", type=int, help="Processes on each. [default: its GPUs, or 1]")
 @click.option("--launcher", metavar="NAME", help="torchrun, accelerate, deepspeed or none.")
-@_switch("-l", "--localdir", help="Run the code that is here. This is the default.")
+@switch("-l", "--localdir", help="Run the code that is here. This is the default.")
 @click.option("--repo", metavar="URL[@REF]", help="Run the code of a git repository instead.")
 @click.option(
     "--dependency_file",
@@ -64,42 +49,10 @@ def _switch(*names: str, help: str) -> Callable[[Callable[..., Any]], Callable[.
     metavar="FILE|none",
     help="What to install. [default: the nearest one above the script]",
 )
-@click.option("--image", metavar="IMAGE", help="Run in this container image.")
-@click.option("-d", "--dockerfile", type=click.Path(), help="Build this once, and run in it.")
 @click.option("--workdir", metavar="PATH", help="Where the code is to lie.")
-@click.option("--setup", metavar="COMMAND", multiple=True, help="Run once, after the install.")
-@click.option(
-    "--framework", metavar="NAME", help="lightning, torch, tensorflow or julia[:VERSION]."
-)
-@click.option(
-    "--env",
-    metavar="KEY[=VALUE]",
-    multiple=True,
-    help="Set a variable, or without a value, forward yours, masked in logs.",
-)
-@click.option("--secret", metavar="NAME", multiple=True, help="Set this variable to your secret.")
-@click.option(
-    "--credential", metavar="NAME", multiple=True, help="Give it this cloud or git credential."
-)
-@click.option(
-    "--datastore",
-    metavar="NAME[:VERSION]",
-    multiple=True,
-    shell_complete=datastore_names,
-    help="Attach it, read-only, at /datastores/NAME.",
-)
-@click.option("--datastore_name", metavar="NAME", help="The same as --datastore.")
-@click.option("--datastore_version", type=int, help="Its version. [default: the newest]")
-@click.option("--datastore_mount_dir", metavar="PATH", help="Where; with several, their folder.")
-@click.option(
-    "--mount",
-    metavar="SOURCE:PATH[:ro]",
-    multiple=True,
-    help="Show a folder or file of the machine that runs it at PATH.",
-)
-@click.option("--scratch_size", type=float, metavar="GB", help="Give an empty scratch folder.")
-@click.option("--scratch_mount_path", metavar="PATH", help="Where. [default: /tmp/scratch]")
-@_switch("--auto_resume", help="After an interruption, go on with the files that it had written.")
+@work_options.environment
+@work_options.data
+@switch("--auto_resume", help="After an interruption, go on with the files that it had written.")
 @click.option(
     "--resume_args", metavar="ARGS", help="Added to the script's from the second Attempt on."
 )
@@ -120,14 +73,7 @@ def run(
     grid run --wait train.py --lr "[0.1, 0.01]" --layers "range(2, 5)" "optional(--amp)"
     grid run --strategy random_search --num_trials 20 train.py --lr "log_uniform(1e-5, 1e-1)"
     """
-    settings = (text.partition("=") for text in flags.pop("env"))
-    options = RunOptions(
-        env={key: value if equals else None for key, equals, value in settings}, **flags
-    )
-    options, warnings = with_config(options, config)
-    voice = Voice(tell=out.tell, warn=(lambda _: None) if options.ignore_warnings else out.warn)
-    for warning in warnings:
-        voice.warn(warning)
+    options, voice = work_options.read_options(out, config, flags)
     with plan_run(script, script_args, options, voice) as plan:
         if options.dry_run:
             planned = preview(plan)

@@ -33,7 +33,7 @@ def get_key(http: Http, tell: Callable[[str], None]) -> str:
     tell("Open this address in a browser, on any machine:")
     tell(f"  {started['url']}")
     tell(f"Sign on there, and then type this code: {started['code']}")
-    _open_browser(started["url"])
+    open_browser(started["url"])
     failures = 0
     while True:
         time.sleep(_POLL_SECONDS)
@@ -48,7 +48,7 @@ def get_key(http: Http, tell: Callable[[str], None]) -> str:
         failures = 0
 
 
-def _open_browser(url: str) -> None:
+def open_browser(url: str) -> None:
     # Without a display, Python would choose a text browser, which would take over the terminal.
     has_one = any(os.environ.get(name) for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))
     is_at_a_mac = sys.platform == "darwin" and "SSH_CONNECTION" not in os.environ

@@ -68,6 +68,7 @@ class RunOptions:
     retries: int | None = None
     max_time: str | None = None
     grace: str | None = None
+    idle_timeout: str | None = None  # of a Session
 
     def overridden_by(self, winner: Self) -> Self:
         """These options, with all that `winner` says in their place. Variables merge by name."""

@@ -6,7 +6,7 @@ import itertools
 import os
 import posixpath
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +49,11 @@ class Plan:
     sweep: SweepPlan
     tree: CodeTree
     datastores: data.Wanted  # not pinned yet
+    environment_lines: list[str]
+
+
+# Takes the paths that mounts will cover, and those of the Datastores' sources.
+CodeSelector = Callable[[list[str], list[str]], contextlib.AbstractContextManager[CodeTree]]
 
 
 @contextlib.contextmanager
@@ -61,9 +66,40 @@ def plan_run(
     cwd: Path | None = None,
 ) -> Iterator[Plan]:
     """Check all that can be checked without a server, and say what will happen."""
-    cwd, home = cwd or paths.current_folder(), Home.from_environment().root
+    here = cwd or paths.current_folder()
     if options.name is not None:
         check_name(options.name, "Run")
+    if options.idle_timeout is not None:
+        voice.warn("idle_timeout has no effect on a Run. For a limit, give --max_time.")
+
+    def select(
+        covered: list[str], sources: list[str]
+    ) -> contextlib.AbstractContextManager[CodeTree]:
+        home = Home.from_environment().root
+        return select_code(here, repo=options.repo, home=home, mounted=[*covered, *sources])
+
+    with plan_work(script, script_args, options, voice, here, select) as plan:
+        sweep, tree, spec = plan.sweep, plan.tree, plan.submission.spec
+        _describe_search(sweep, spec, voice)
+        describe_code(tree, voice)
+        for line in plan.environment_lines:
+            voice.tell(line)
+        for warning in (*sweep.notices, *tree.notices, *_advice(sweep, tree, spec)):
+            voice.warn(warning)
+        yield plan
+
+
+@contextlib.contextmanager
+def plan_work(
+    script: str,
+    script_args: Sequence[str],
+    options: RunOptions,
+    voice: Voice,
+    cwd: Path,
+    select: CodeSelector,
+) -> Iterator[Plan]:
+    """What the plans of a Run and of a Session have in common."""
+    home = Home.from_environment().root
     secrets = tuple({check_stored_name("secret", name): None for name in options.secret})
     credentials = tuple({check_stored_name("credential", n): None for n in options.credential})
     cluster = options.cluster or cluster_context.current() or ""
@@ -99,7 +135,7 @@ def plan_run(
         if options.repo
         else data.source_folders(wanted, cwd, cwd / script, is_dry_run=bool(options.dry_run))
     )
-    with select_code(cwd, repo=options.repo, home=home, mounted=[*covered, *sources]) as tree:
+    with select(covered, [*sources]) as tree:
         for path, name in sources.items():
             whole = Path(os.path.normpath(cwd / path))
             if whole.is_relative_to(tree.root) and whole.exists() and path not in covered:
@@ -153,19 +189,13 @@ def plan_run(
         spec.check()
         if not portable:
             spec = dataclasses.replace(spec, umask=current_umask(), limits=current_limits())
-        _describe_search(sweep, spec, voice)
-        _describe_code(tree, voice)
-        for line in environment_lines:
-            voice.tell(line)
-        for warning in (*sweep.notices, *tree.notices, *_advice(sweep, tree, spec)):
-            voice.warn(warning)
         named_for = main_file or tree.root / tree.start_folder / Path(script).name
         is_program = main_file is None and "/" not in spec.script
         stem = name_stem("main" if is_program else named_for.stem, named_for.parent.name)
         submission = Submission(
             id=new_id(), name=options.name, name_stem=stem, spec=spec, variables=variables
         )
-        yield Plan(submission, sweep, tree, wanted)
+        yield Plan(submission, sweep, tree, wanted, environment_lines)
 
 
 def admit(client: Client, plan: Plan, voice: Voice) -> str:
@@ -174,12 +204,13 @@ def admit(client: Client, plan: Plan, voice: Voice) -> str:
     for warning in admitted["warnings"]:
         voice.warn(warning)
     where = "" if admitted["cluster"] == LOCAL else f", on the cluster {admitted['cluster']}"
-    voice.tell(f"Each Experiment gets {admitted['needs']}{where}.")
+    who = "The Session" if plan.submission.spec.session else "Each Experiment"
+    voice.tell(f"{who} gets {admitted['needs']}{where}.")
     return admitted["cluster"]
 
 
 def submit(client: Client, plan: Plan, cluster: str, voice: Voice) -> str:
-    """Store the code and the Run. Returns the Run's name."""
+    """Store the code, and the Run or the Session. Returns its name."""
     submission, spec = plan.submission, plan.submission.spec
     datastores = data.pin(client, plan.datastores)
     taken = [mount.path for mount in spec.mounts] + [one.path for one in datastores]
@@ -200,7 +231,8 @@ def submit(client: Client, plan: Plan, cluster: str, voice: Voice) -> str:
                 spec.code, snapshot=snapshot, digest=manifest.content_digest()
             )
     spec = dataclasses.replace(spec, code=code, cluster=cluster, datastores=datastores)
-    return client.submit(dataclasses.replace(submission, spec=spec))
+    store = client.sessions.create if spec.session else client.submit
+    return store(dataclasses.replace(submission, spec=spec))
 
 
 def preview(plan: Plan) -> RunView:
@@ -315,7 +347,7 @@ def _describe_search(sweep: SweepPlan, spec: RunSpec, voice: Voice) -> None:
         voice.tell(f"Ranked by each one's {which} {objective.metric}{stops}.")
 
 
-def _describe_code(tree: CodeTree, voice: Voice) -> None:
+def describe_code(tree: CodeTree, voice: Voice) -> None:
     commit = f" at {tree.commit[:10]}" if tree.commit else ""
     edits = " with uncommitted edits" if tree.commit and tree.dirty else ""
     size = f"{count(tree.files, 'file')}, {format_size(tree.size)}"

@@ -54,6 +54,7 @@ _TRAIN_OPTIONS: dict[str, Reader] = {
     "retries": readers.integer(0),
     "max_time": readers.duration,
     "grace": readers.duration,
+    "idle_timeout": readers.duration,
 }
 _METRIC_OPTIONS: dict[str, Reader] = {
     "minimize": readers.optional_text,

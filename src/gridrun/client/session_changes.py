@@ -1,0 +1,82 @@
+"""Changes a Session, and waits for it. Each raises Refused, with the reason, if it falls short."""
+
+from collections.abc import Callable
+
+from gridrun.client.api import Client
+from gridrun.spec.errors import Conflict, NotFound, Refused
+from gridrun.spec.sessions import MachineChange, SessionView
+
+News = Callable[[SessionView], None]
+
+
+def _no_news(view: SessionView) -> None:
+    pass
+
+
+def settled(
+    client: Client, name: str, on_news: News = _no_news, timeout: float | None = None
+) -> SessionView:
+    if (view := client.sessions.settled(name, timeout, on_news)) is None:
+        raise NotFound(f"The Session {name} has been deleted.")
+    return view
+
+
+def started(client: Client, name: str, on_news: News = _no_news) -> SessionView:
+    view = settled(client, name, on_news)
+    if view["state"] != "running":
+        raise _fell_short(name, "did not start", view)
+    return view
+
+
+def pause(client: Client, name: str, on_news: News = _no_news) -> SessionView:
+    client.sessions.pause(name)
+    view = settled(client, name, on_news)
+    if view["state"] != "paused":
+        raise _fell_short(name, "did not pause", view)
+    return view
+
+
+def resume(client: Client, name: str, on_news: News = _no_news) -> SessionView:
+    client.sessions.resume(name)
+    view = settled(client, name, on_news)
+    if view["state"] != "running":
+        raise _fell_short(name, "did not resume", view)
+    return view
+
+
+def delete(client: Client, name: str, on_news: News = _no_news) -> None:
+    client.sessions.delete(name)
+    if view := client.sessions.settled(name, on_news=on_news):
+        raise _fell_short(name, "was not deleted", view)
+
+
+def change_machine(client: Client, name: str, change: MachineChange) -> list[str]:
+    """Gives warnings."""
+    if (state := client.sessions.get(name)["state"]) in ("pending", "running"):
+        raise Conflict(
+            f"{name} is {state}, and only a paused Session can change its machine. "
+            f"Pause it first with `grid session pause {name}`."
+        )
+    return client.sessions.change(name, change)
+
+
+def jupyter_url(client: Client, name: str) -> str:
+    view = client.sessions.get(name)
+    if view["jupyter_url"]:
+        return view["jupyter_url"]
+    if client.people.me()["name"] != view["owner"]:
+        raise Refused(f"{name} is {view['owner']}'s, and only its owner can enter a Session.")
+    if view["state"] == "running" and not view["changing"]:
+        why = view["reason"] or f"`grid session logs {name}` may say why."
+        raise Refused(f"{name} runs without JupyterLab. {why}")
+    advice = {
+        "paused": f"Resume it with `grid session resume {name}`.",
+        "failed": f"See `grid session logs {name}`.",
+    }.get(view["changing"] or view["state"], "`grid session` shows when that is over.")
+    raise Refused(f"{name} is {view['changing'] or view['state']}. {advice}")
+
+
+def _fell_short(name: str, how: str, view: SessionView) -> Refused:
+    state = "has failed" if view["state"] == "failed" else f"is {view['state']}"
+    hint = f"`grid session logs {name}` shows its output." * (view["state"] == "failed")
+    return Refused(" ".join(filter(None, (f"{name} {how}, and {state}.", view["reason"], hint))))
