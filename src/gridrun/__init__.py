@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gridrun.client.sdk.datastores import Datastore, list_datastores
     from gridrun.client.sdk.experiments import Experiment
     from gridrun.client.sdk.runs import Run, list_runs
+    from gridrun.client.sdk.sessions import Session, list_sessions
     from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
     from gridrun.client.sdk.signing_in import login
     from gridrun.spec.errors import GridError
@@ -24,6 +25,7 @@ __all__ = [
     "Resources",
     "Run",
     "ScratchSpace",
+    "Session",
     "__version__",
     "download_artifacts",
     "get_instance_types",
@@ -31,6 +33,7 @@ __all__ = [
     "list_clusters",
     "list_datastores",
     "list_runs",
+    "list_sessions",
     "login",
 ]
 
@@ -40,6 +43,7 @@ _MODULES = {
     "client.sdk.datastores": ("Datastore", "list_datastores"),
     "client.sdk.experiments": ("Experiment",),
     "client.sdk.runs": ("Run", "list_runs"),
+    "client.sdk.sessions": ("Session", "list_sessions"),
     "client.sdk.settings": ("Actions", "Resources", "ScratchSpace"),
     "client.sdk.signing_in": ("login",),
     "spec.errors": ("GridError",),

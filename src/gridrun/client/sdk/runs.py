@@ -1,26 +1,22 @@
 """Runs, for programs."""
 
 import dataclasses
-import logging
+import functools
 import os
 import shlex
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from gridrun.client.api import Client
 from gridrun.client.sdk import frames
-from gridrun.client.sdk.datastores import Datastore
 from gridrun.client.sdk.experiments import Experiment
 from gridrun.client.sdk.settings import Actions, Resources, ScratchSpace
-from gridrun.client.submit.options import with_config
-from gridrun.client.submit.submitting import Voice, admit, plan_run, submit
+from gridrun.client.sdk.starting import Datastores, listed, several, store
+from gridrun.client.submit.submitting import plan_run
 from gridrun.spec.errors import Conflict, InvalidInput, NotFound
 from gridrun.spec.options import RunOptions
 from gridrun.spec.wire import checked
-
-_log = logging.getLogger("gridrun")
 
 
 class Run:
@@ -62,7 +58,7 @@ class Run:
         secrets: str | Sequence[str] = (),
         credentials: str | Sequence[str] = (),
         actions: Actions | None = None,
-        datastore: Datastore | str | Sequence[Datastore | str] | None = None,
+        datastore: Datastores = None,
         datastore_mount_dir: str | None = None,
         mount: str | Sequence[str] = (),
         scratch: ScratchSpace | None = None,
@@ -78,9 +74,7 @@ class Run:
         self._command = None if run_command is None else _words(run_command)
         self._config = None if config is None else Path(config)
         self._is_stored = run_command is None
-        self._datastores = (
-            [datastore] if isinstance(datastore, Datastore | str) else [*(datastore or ())]
-        )
+        self._datastores = listed(datastore)
         resources, actions = resources or Resources(), actions or Actions()
         memory_gb = None if resources.memory_gb is None else f"{resources.memory_gb}G"
         options = RunOptions(
@@ -96,7 +90,7 @@ class Run:
             early_stop=early_stop,
             early_stop_after=early_stop_after,
             early_stop_factor=early_stop_factor,
-            metric=_several(metric),
+            metric=several(metric),
             instance_type=resources.instance_type,
             use_spot=resources.use_spot,
             cpus=resources.cpus,
@@ -115,14 +109,14 @@ class Run:
             exclusive=resources.exclusive,
             procs_per_node=resources.procs_per_node,
             env=dict(env or {}),
-            secret=_several(secrets),
-            credential=_several(credentials),
-            on_build_start=(*_several(actions.on_build), *_several(actions.on_build_start)),
-            on_build_end=_several(actions.on_build_end),
-            on_experiment_start=_several(actions.on_experiment_start),
-            on_experiment_end=_several(actions.on_experiment_end),
+            secret=several(secrets),
+            credential=several(credentials),
+            on_build_start=(*several(actions.on_build), *several(actions.on_build_start)),
+            on_build_end=several(actions.on_build_end),
+            on_experiment_start=several(actions.on_experiment_start),
+            on_experiment_end=several(actions.on_experiment_end),
             datastore_mount_dir=datastore_mount_dir,
-            mount=_several(mount),
+            mount=several(mount),
             scratch_size=None if scratch is None else scratch.size_gb,
             scratch_mount_path=None if scratch is None else scratch.mount_path,
             auto_resume=auto_resume,
@@ -181,29 +175,8 @@ class Run:
         """Snapshot the code around the current folder, and return once the Run is stored."""
         if self._is_stored or not self._command:
             raise Conflict(f"{self._name} has started already. Make a new Run with a run_command.")
-        references = (
-            one._stored_reference() if isinstance(one, Datastore) else str(one)
-            for one in self._datastores
-        )
-        flags = dataclasses.replace(self._options, datastore=tuple(references))
-        options, cautions = with_config(flags, self._config)
-        if options.dry_run:
-            raise InvalidInput(
-                "The config file asks for a dry run, which only `grid run` can show."
-            )
-        voice = Voice(tell=lambda line: _log.info("%s", line), warn=cautions.append)
-
-        def warn() -> None:
-            for caution in () if options.ignore_warnings else cautions:
-                warnings.warn(caution, stacklevel=3)
-            cautions.clear()
-
-        planning = plan_run(self._command[0], self._command[1:], options, voice)
-        with planning as plan, Client.from_environment() as client:
-            cluster = admit(client, plan, voice)
-            warn()  # first, so that a caller who makes warnings errors starts nothing
-            self._name, self._is_stored = submit(client, plan, cluster, voice), True
-        warn()
+        planner = functools.partial(plan_run, self._command[0], self._command[1:])
+        store(self._options, self._config, self._datastores, planner, self._on_stored)
         return self
 
     def wait(self, timeout: float | None = None) -> str:
@@ -227,6 +200,9 @@ class Run:
         with Client.from_environment() as client:
             client.delete("run", self._stored_name())
 
+    def _on_stored(self, name: str) -> None:
+        self._name, self._is_stored = name, True
+
     def _stored_name(self) -> str:
         """Never that of an older Run which this one only shares its name with."""
         if not self._is_stored:
@@ -248,7 +224,3 @@ def _words(command: str | Sequence[str]) -> list[str]:
     if not words:
         raise InvalidInput("run_command is empty. Start it with the script.")
     return words
-
-
-def _several(value: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else tuple(value or ())

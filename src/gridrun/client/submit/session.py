@@ -101,7 +101,8 @@ def _for_session(options: RunOptions, voice: Voice) -> RunOptions:
     ]
     if unused:
         voice.warn(f"A Session has no use for the config's {', '.join(unused)}.")
-    return RunOptions(**{key: said[key] for key in said.keys() & _OPTIONS}, grace=_GRACE)
+    kept = {key: said[key] for key in said.keys() & _OPTIONS}
+    return RunOptions(**kept, strategy="none", grace=_GRACE)
 
 
 def _from_outside(options: RunOptions, cwd: Path) -> str:
