@@ -60,6 +60,10 @@ class Bench:
     def secret_files(self) -> Path:
         return self.folder / "secret-files"
 
+    @property
+    def session_home(self) -> Path:
+        return (self.kept if self.keeps_files else self.folder) / "home"
+
     def move_in(self, spec: RunSpec) -> None:
         """Once, before any thread starts: show the working folder at the Run's --workdir."""
         if spec.workdir is None:

@@ -92,7 +92,7 @@ def _writable_folders(machine: Mapping[str, str]) -> dict[str, str]:
     for name, usual in (("HOME", ""), ("TMPDIR", "/tmp")):
         folder = machine.get(name) or usual
         if folder == "/" or not os.access(folder, os.W_OK | os.X_OK):
-            replaced[name] = os.environ[name] = f"{container.WORK}/{name.lower()}"
+            replaced[name] = os.environ[name] = f"{container.WORK}/spare-{name.lower()}"
             os.makedirs(replaced[name], exist_ok=True)
     # Libraries find their packages and settings through HOME, which has just moved.
     user_base = os.path.join(machine.get("HOME", "/"), ".local")

@@ -22,6 +22,7 @@ from gridrun.spec.protocol import (
     Orders,
     Peer,
     Report,
+    SessionNews,
     Stream,
 )
 from gridrun.spec.units import KIB, MIB
@@ -75,25 +76,26 @@ class ServerLink:
         self.build_log, self.run_log = Spool(folder, "build"), Spool(folder, "run")
         self.is_leaving = False  # asks a server that is shutting down to stay for its report
         self._unannounced: bool | None = None  # whether the trouble is an echo
+        self.store_patience = _STORE_PATIENCE
         self._has_announced = False
         self._folder = folder
         self._trouble = threading.local()  # of the request that each thread is retrying
-        self._http = Http(address, "", self._recover, authority=authority)
-        self.depot = HttpDepot(self._http)
+        self.http = Http(address, "", self._recover, authority=authority)
+        self.depot = HttpDepot(self.http)
 
     def hold(self, token: str, reason: str) -> None:
         """Say why this Placement is not claimed yet."""
-        self._http.key = token
-        self._http.json("POST", f"{_AGENT}/hold", reason)
+        self.http.key = token
+        self.http.json("POST", f"{_AGENT}/hold", reason)
 
     def brief(self, token: str) -> Briefing:
         """Claims nothing. From here on, the depot reads for this Placement."""
-        self._http.key = token
-        return checked(self._http.json("GET", f"{_AGENT}/briefing"), Briefing)
+        self.http.key = token
+        return checked(self.http.json("GET", f"{_AGENT}/briefing"), Briefing)
 
     def claim(self, token: str, asked: Claim) -> Assignment:
         """From here on, speak for this Placement. In a group, it waits for all nodes to ask."""
-        self._http.key = token
+        self.http.key = token
         self._unannounced, self._has_announced = None, False
         self.build_log.clear()
         self.run_log.clear()
@@ -110,14 +112,17 @@ class ServerLink:
 
     def built(self, result: Built) -> None:
         self._send_rest(self.build_log, 0)
-        self._http.json("POST", f"{_AGENT}/built", result)
+        self.http.json("POST", f"{_AGENT}/built", result)
 
     def add_sync(self, snapshot: str, resumable: bool) -> None:
-        self._http.call("PUT", route(_AGENT + "/syncs/{}", snapshot, resumable=resumable))
+        self.http.call("PUT", route(_AGENT + "/syncs/{}", snapshot, resumable=resumable))
+
+    def tell_of_session(self, news: SessionNews) -> None:
+        self.http.json("POST", f"{_AGENT}/session", news)
 
     def add_metrics(self, stretches: list[Stretch], *, retry: bool) -> bool:
         """True if they show that the Experiment is not worth going on with."""
-        answer = self._http.call("POST", f"{_AGENT}/metrics", encode(stretches), retry=retry)
+        answer = self.http.call("POST", f"{_AGENT}/metrics", encode(stretches), retry=retry)
         return decode(answer, bool)
 
     def reporting(
@@ -132,12 +137,12 @@ class ServerLink:
                 try:
                     if self._unannounced is not None and not self._has_announced:
                         path = route(_AGENT + "/trouble", echo=self._unannounced)
-                        self._http.call("POST", path, retry=False)
+                        self.http.call("POST", path, retry=False)
                         self._has_announced = True
                     if time.monotonic() - beat_at >= heartbeat:
                         beat_at = time.monotonic()
                         path = route(_AGENT + "/heartbeat", leaving=self.is_leaving)
-                        answer = self._http.call("POST", path, retry=False)
+                        answer = self.http.call("POST", path, retry=False)
                         obey(decode(answer, Orders))
                     behind = self._send(self.build_log) or self._send(self.run_log)
                 except GridError as error:
@@ -153,15 +158,15 @@ class ServerLink:
                 if rest := spool.read(spool.sent, _TAIL_SIZE):
                     text = base64.b64encode(rest).decode()
                     report.logs.append(LogTail(stream=spool.stream, offset=spool.sent, base64=text))
-            self._http.json("POST", f"{_AGENT}/report", report)
+            self.http.json("POST", f"{_AGENT}/report", report)
         except Unavailable as error:
             report.logs.clear()
             report.notes.append(f"The end of the log is missing. {error}")
-            self._http.json("POST", f"{_AGENT}/report", report)
+            self.http.json("POST", f"{_AGENT}/report", report)
 
     def _when_all_have_asked(self, what: str, message: object, tick: Callable[[], None]) -> object:
         pause = 0.05
-        while (answer := self._http.json("POST", f"{_AGENT}/{what}", message)) is None:
+        while (answer := self.http.json("POST", f"{_AGENT}/{what}", message)) is None:
             tick()
             time.sleep(pause := min(1.0, pause * 1.3))
         return answer
@@ -177,7 +182,7 @@ class ServerLink:
             return False
         block = spool.read(offset, MIB)
         path = route(_AGENT + "/logs/{}", spool.stream, offset=offset)
-        spool.sent = int(self._http.call("PUT", path, block, retry=retry))
+        spool.sent = int(self.http.call("PUT", path, block, retry=retry))
         return len(block) == MIB
 
     def _recover(self, error: GridError, failures: int) -> None:
@@ -189,7 +194,9 @@ class ServerLink:
             self._trouble.since, self._trouble.told = time.monotonic(), False
         else:
             waited = time.monotonic() - self._trouble.since
-            if waited > (_FULL_DISK_PATIENCE if isinstance(error, DiskFull) else _STORE_PATIENCE):
+            if waited > (
+                _FULL_DISK_PATIENCE if isinstance(error, DiskFull) else self.store_patience
+            ):
                 raise error
             if waited > 1 and not self._trouble.told:
                 self._trouble.told = True

@@ -25,9 +25,9 @@ _DEATH_SECONDS = 0.15
 _SIGNAL_NS = 500_000_000
 
 
-def sync_interval(variables: Mapping[str, str]) -> float:
+def sync_interval(variables: Mapping[str, str], default: float = _DEFAULT_SECONDS) -> float:
     text = variables.get(_INTERVAL)
-    return parse_duration(text, _INTERVAL) if text else _DEFAULT_SECONDS
+    return parse_duration(text, _INTERVAL) if text else default
 
 
 class Syncer:

@@ -84,8 +84,14 @@ class Worker:
             self._briefing = settled(new, self._machine, self._bench.secret_files)
         assert self._briefing is not None
         given = (launch, assignment, self._briefing, self._bench, link)
-        builds = bool(launch.image_commands)
-        self._attempt = ImageBuild(*given, self._machine) if builds else Attempt(*given)
+        if launch.image_commands:
+            self._attempt = ImageBuild(*given, self._machine)
+        elif assignment.visit is not None:
+            from gridrun.agent.sessions.attempt import SessionAttempt
+
+            self._attempt = SessionAttempt(*given)
+        else:
+            self._attempt = Attempt(*given)
         link.finish(self._attempt.run())
 
     def _on_sigterm(self, *_: object) -> None:

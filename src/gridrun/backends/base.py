@@ -116,6 +116,10 @@ class Backend(ABC):
         `alone` says that its Run has no other.
         """
 
+    def patience(self) -> float:
+        """How many seconds it may take to learn that there is room for something."""
+        return 2
+
     @abstractmethod
     def launch(self, work: Work) -> None:
         """Have an agent start on each node. Launching it again does nothing."""

@@ -44,6 +44,8 @@ def end_attempt(
     if node.pruning is not None and (state == State.CANCELLED or cause in ("preempted", "lost")):
         state, reason, cause = State.PRUNED, node.pruning, None
     result = {"outcome": cause if cause in ("preempted", "lost") else state.value, "reason": reason}
+    if node.kind == "session" and cause in ("preempted", "lost"):
+        state, cause = State.CANCELLED, None  # which is to be paused
     conn.execute(SET_PLACEMENT, {"placement": node.id, "ended_at": now})
     this = {"workload": node.workload_id, "attempt": node.attempt}
     conn.execute(_SET_ATTEMPT, {**this, **result, "exit_code": outcome.exit_code, "ended_at": now})

@@ -4,6 +4,7 @@ A group passes two gates. No node gets its Assignment before all have asked, so 
 a machine has done nothing and can be placed anew. No script starts before all nodes are set up.
 """
 
+import dataclasses
 import time
 
 import sqlalchemy as sa
@@ -14,6 +15,7 @@ from gridrun.server.db.tables import nodes, run_specs, runs, workloads
 from gridrun.server.handover import hand_over
 from gridrun.server.installation import Installation
 from gridrun.server.placements import SET_NODE, authenticate
+from gridrun.server.sessions import visits
 from gridrun.server.syncs import resume_points
 from gridrun.server.transitions import move
 from gridrun.spec.errors import Damaged, Forbidden, NotFound, Refused, Superseded
@@ -65,9 +67,13 @@ def brief(site: Installation, token: str) -> Briefing:
     with site.db.read() as conn:
         node = authenticate(site, conn, token)
         try:
-            return _briefing(site, conn, node, conn.execute(_WORK, {"id": node.workload_id}).one())
+            briefing = _briefing(
+                site, conn, node, conn.execute(_WORK, {"id": node.workload_id}).one()
+            )
         except _CannotBrief as error:
             raise Refused(str(error)) from error
+    briefing.variables.pop(visits.HOST_KEY, None)
+    return briefing
 
 
 def claim(site: Installation, token: str, asked: Claim) -> Assignment | None:
@@ -78,7 +84,7 @@ def claim(site: Installation, token: str, asked: Claim) -> Assignment | None:
             f"Give the cluster the agent image of gridrun {VERSION}."
         )
     try:
-        return _claim(site, token, asked)
+        return _with_visit(site, token, _claim(site, token, asked))
     except _CannotBrief as error:
         failed = Outcome(state=State.FAILED, reason=str(error))
         reports.finish(site, token, Report(outcome=failed))
@@ -91,7 +97,7 @@ def mark_built(site: Installation, token: str, built: Built) -> None:
         if node.node == 0:
             of_run = run_specs.update().where(run_specs.c.run_id == node.run_id)
             conn.execute(of_run.values(built_packages=built.packages))
-        if node.size == 1:
+        if node.size == 1 and node.kind != "session":
             _mark_running(site, conn, node)
 
 
@@ -107,6 +113,14 @@ def gather(site: Installation, token: str, peer: Peer) -> list[Peer] | None:
             return None
         _mark_running(site, conn, node)
     return [decode(one, Peer) for one in peers]
+
+
+def _with_visit(site: Installation, token: str, given: Assignment | None) -> Assignment | None:
+    if given is None or given.briefing is None or given.briefing.spec.session is None:
+        return given
+    visit = visits.begin(site, token, given.briefing.variables.pop(visits.HOST_KEY, ""))
+    given.briefing.masked.append(visit.api_key)
+    return dataclasses.replace(given, visit=visit)
 
 
 def _mark_running(site: Installation, conn: sa.Connection, node: Row) -> None:
@@ -130,14 +144,15 @@ def _claim(site: Installation, token: str, asked: Claim) -> Assignment | None:
         work = conn.execute(_WORK, {"id": node.workload_id}).one()
         # Secrets, and which mounts are allowed, may have changed since the agent's last Experiment.
         may_change = spec.secrets or spec.credentials or (site.is_shared and spec.mounts)
+        may_change = may_change or spec.session is not None
         briefing = _briefing(site, conn, node, work) if may_change or not asked.knows_run else None
         if node.state == State.PENDING:
             builds = node.builds_image or (spec.builds and (node.size > 1 or not asked.is_built))
-            state = State.BUILDING if builds else State.RUNNING
+            state = State.BUILDING if builds or spec.session else State.RUNNING
             started_at = work.started_at or time.time()
             move(conn, node.run_id, node.workload_id, node.state, state, started_at=started_at)
             site.running_since[node.id] = time.monotonic()
-        restores = node.attempt > 1 and spec.recovery.restores
+        restores = spec.session is not None or (node.attempt > 1 and spec.recovery.restores)
         earlier = resume_points(conn, node.workload_id) if restores else []
     return Assignment(
         experiment_id=node.workload_id,

@@ -23,7 +23,7 @@ from gridrun.spec.datastores import (
     parse_reference,
 )
 from gridrun.spec.errors import Conflict, InvalidInput, NotFound
-from gridrun.spec.names import check_name, new_id
+from gridrun.spec.names import SESSION_MARK, check_name, new_id
 from gridrun.spec.views import DatastoreView, UploadBegun
 from gridrun.spec.wire import decode, to_json
 
@@ -149,9 +149,13 @@ def delete_version(site: Installation, user: User, reference: str) -> None:
         pinning = sa.select(runs.c.name, users.c.name).select_from(
             run_datastores.join(runs).join(users)
         )
-        live = pinning.where(
-            run_datastores.c.snapshot_id == row.snapshot_id, runs.c.outcome.is_(None)
-        )
+        pinning = pinning.where(run_datastores.c.snapshot_id == row.snapshot_id)
+        if session := conn.execute(pinning.where(runs.c.name.startswith(SESSION_MARK))).first():
+            whose = f"{session[1]}:{session[0].removeprefix(SESSION_MARK)}"
+            raise Conflict(
+                f"{row.name}:{row.version} is attached to the Session {whose}. Delete that first."
+            )
+        live = pinning.where(runs.c.outcome.is_(None))
         if using := conn.execute(live.limit(10)).all():
             names = ", ".join(f"the Run {run} of {owner}" for run, owner in using)
             raise Conflict(

@@ -5,6 +5,7 @@ import getpass
 import os
 import re
 import threading
+import time
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -57,6 +58,9 @@ class Installation:
         self.spec_of = lru_cache(maxsize=256)(self._read_spec)
         self.agents_address = f"unix:{home.server_socket}"
         self.url = ""  # where people reach it, once it listens
+        self.gateway_url = ""  # where a personal one serves Sessions' pages
+        self.opened_at = time.time()
+        self.has_sessions_to_delete = True  # or may have
         self.child_variables = {
             key: value
             for key, value in os.environ.items()

@@ -6,12 +6,15 @@ import logging
 import os
 import socket
 import sys
+from pathlib import Path
 
 import uvloop
 
 from gridrun.server.api.app import create_app
 from gridrun.server.installation import Installation
 from gridrun.server.serving import Serving, private_socket
+from gridrun.server.sessions.gateway import Gateway
+from gridrun.server.sessions.tunnels import Tunnels
 from gridrun.spec.errors import Conflict
 from gridrun.spec.home import Home, ServerCard
 from gridrun.spec.host import try_lock, write_private
@@ -37,10 +40,13 @@ def serve(home: Home) -> None:
         site.people.lent_key(site.owner.id) as key,
     ):
         serving = Serving(site)
-        app = create_app(site, serving.activity)
+        app = create_app(site, serving.activity, tunnels := Tunnels())
+        listeners = _listeners(home.folder("server") / "ports")
         serving.listen(app, private_socket(home))
-        serving.listen(app, loopback := socket.create_server(("127.0.0.1", 0), backlog=1024))
-        url = site.url = f"http://127.0.0.1:{loopback.getsockname()[1]}"
+        serving.listen(app, listeners[0])
+        serving.listen(Gateway(site, tunnels, None), listeners[1])
+        url, site.gateway_url = (f"http://127.0.0.1:{one.getsockname()[1]}" for one in listeners)
+        site.url = url
 
         def is_over() -> bool:
             # A lock file without links means that GRID_HOME was deleted.
@@ -58,3 +64,18 @@ def serve(home: Home) -> None:
             if os.fstat(lock).st_nlink:
                 home.server_card.unlink(missing_ok=True)
             _log.info("Stopped")
+
+
+def _listeners(remembered: Path) -> list[socket.socket]:
+    """For the API and for Sessions' pages. Running Sessions and open tabs know the last ports."""
+    ports, listeners = ["0", "0"], []
+    with contextlib.suppress(OSError, ValueError):
+        ports = [*remembered.read_text().split(), *ports][:2]
+    for port in ports:
+        try:
+            listeners.append(socket.create_server(("127.0.0.1", int(port)), backlog=1024))
+        except (OSError, ValueError, OverflowError):
+            listeners.append(socket.create_server(("127.0.0.1", 0), backlog=1024))
+    with contextlib.suppress(OSError):
+        remembered.write_text(" ".join(str(one.getsockname()[1]) for one in listeners))
+    return listeners

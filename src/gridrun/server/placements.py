@@ -14,7 +14,7 @@ from gridrun.server.installation import Installation
 from gridrun.server.search.choosing import choose_values
 from gridrun.server.transitions import move
 from gridrun.spec.errors import Superseded, Unauthorized
-from gridrun.spec.names import experiment_name, new_id
+from gridrun.spec.names import SESSION_MARK, experiment_name, new_id
 from gridrun.spec.protocol import Launch
 from gridrun.spec.run import Allocation
 from gridrun.spec.states import State
@@ -31,6 +31,7 @@ _NODES = sa.select(
     nodes.c.notice,
     nodes.c.trouble_at,
     nodes.c.ending,
+    workloads.c.kind,
     workloads.c.run_id,
     workloads.c.team_id,
     workloads.c.owner_id,
@@ -95,7 +96,7 @@ def place_next(site: Installation, run: Row, allocation: Allocation) -> Work | N
     return Work(
         placement=placement,
         run=run.id,
-        experiment=experiment_name(run.name, row.position),
+        experiment=experiment_name(run.name.removeprefix(SESSION_MARK), row.position),
         owner=site.people.users[run.owner_id].name,
         team=team,
         spec=spec,

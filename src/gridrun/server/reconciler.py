@@ -14,8 +14,10 @@ from gridrun.server.db.database import Row
 from gridrun.server.db.tables import nodes, runs
 from gridrun.server.installation import Installation
 from gridrun.server.scheduling import Contender, Share, decide
+from gridrun.server.sessions import upkeep
 from gridrun.server.watching import Seen, Watcher
 from gridrun.spec.errors import GridError, Unavailable
+from gridrun.spec.names import SESSION_MARK
 from gridrun.spec.run import Allocation, Needs
 from gridrun.spec.states import State
 from gridrun.spec.wire import decode
@@ -58,6 +60,7 @@ class Reconciler:
         for owner, share in self._shares.items():
             share.placed, share.limit = running[owner], self._limit_of(owner)
         oldest_first = sorted(live.values(), key=lambda rows: rows[0].created_at)
+        without_machine: set[str] = set()
         for cluster in site.clusters.all():
             waiting = [run for run in unfinished if run.queued and run.cluster == cluster.name]
             try:
@@ -67,10 +70,12 @@ class Reconciler:
                 cluster.trouble = str(error)
                 self._explain(waiting, f"waits for the cluster {cluster.name}: {error}")
                 continue
+            without_machine.update(row.run_id for row in seen.waiting)
             if not site.policy.allows_cluster(cluster.name):
                 self._explain(waiting, _TURNED_OFF)
             elif waiting and self.may_start:
                 self._start(cluster, waiting, seen)
+        upkeep.tend(site, unfinished, without_machine)
 
     def _limit_of(self, owner: str) -> int | None:
         user = self._site.people.users.get(owner)
@@ -89,6 +94,7 @@ class Reconciler:
             waiting_since=run.created_at,
             share=self._shares[run.owner_id],
         )
+        one.name = run.name.replace(SESSION_MARK, "the Session ")
         one.needs = _TO_BUILD_AN_IMAGE if placements.lacks_image(self._site, run) else spec.needs
         return one
 

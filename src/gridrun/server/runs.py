@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 
 import sqlalchemy as sa
 
@@ -27,9 +28,15 @@ from gridrun.server.people import audit
 from gridrun.server.people.user import User
 from gridrun.server.snapshots import Writer, doom, in_batches, own
 from gridrun.spec.clusters import Admitted
-from gridrun.spec.errors import Conflict, NotFound
-from gridrun.spec.names import check_id, check_name, experiment_name, split_experiment_name
-from gridrun.spec.run import Submission
+from gridrun.spec.errors import Conflict, InvalidInput, NotFound
+from gridrun.spec.names import (
+    SESSION_MARK,
+    check_id,
+    check_name,
+    experiment_name,
+    split_experiment_name,
+)
+from gridrun.spec.run import RunSpec, Submission
 from gridrun.spec.states import FINAL, State
 from gridrun.spec.sweeps import plan_sweep
 from gridrun.spec.wire import to_json
@@ -42,28 +49,46 @@ _BEST = (
     .correlate(runs)
     .scalar_subquery()
 )
-RUNS_WITH_OWNERS = sa.select(runs, users.c.name.label("owner"), _BEST.label("best")).join(users)
+RUNS_WITH_OWNERS = (
+    sa.select(runs, users.c.name.label("owner"), _BEST.label("best"))
+    .join(users)
+    .where(~runs.c.name.startswith(SESSION_MARK))
+)
 
 
 def submit(site: Installation, user: User, submission: Submission) -> str:
     """Store a Run, and return its name. The same submission again changes nothing."""
+    if submission.spec.session is not None:
+        raise InvalidInput("This is a Session, and no Run.")
+    return store(site, user, submission)
+
+
+def store(
+    site: Installation,
+    user: User,
+    submission: Submission,
+    add_more: Callable[[sa.Connection], object] = lambda conn: None,
+) -> str:
+    """A Run, or the one that stands for a Session. `add_more` is called in its transaction."""
+    noun, mark = _kind_of(submission.spec)
     run, spec, search = check_id(submission.id), submission.spec, submission.spec.search
-    check_name(submission.name or f"{submission.name_stem}-1", "Run")
+    check_name(submission.name or f"{submission.name_stem}-1", noun)
     spec, _ = admission.admit(site, user, spec)
     sweep = plan_sweep(
         spec.args, strategy=search.strategy, num_trials=search.num_trials, seed=search.seed
     )
     owned = {"team_id": user.team, "owner_id": user.id}
-    unstarted = {"kind": "experiment", "state": State.QUEUED.value, "attempts": 0, **owned}
+    kind = "session" if mark else "experiment"
+    unstarted = {"kind": kind, "state": State.QUEUED.value, "attempts": 0, **owned}
     is_saved = False
     try:
         with site.db.write(durable=True) as conn:
             if earlier := conn.execute(sa.select(runs).where(runs.c.id == run)).first():
                 if earlier.owner_id != user.id:
                     raise Conflict("Another Run has this id.")
-                return str(earlier.name)
-            name = submission.name or _next_name(conn, user, submission.name_stem)
-            check_name_is_free(conn, user, name)
+                return str(earlier.name).removeprefix(mark)
+            name = submission.name or _next_name(conn, user, mark + submission.name_stem)
+            check_name_is_free(conn, user, mark + (name := name.removeprefix(mark)))
             hand_over(site, conn, user.team, user.id, spec)
             if site.clusters[spec.cluster].deletion:
                 raise Conflict(f"The cluster {spec.cluster} is being deleted. Choose another.")
@@ -76,7 +101,7 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
             audit.record(
                 conn,
                 user,
-                "run.submit",
+                "session.create" if mark else "run.submit",
                 f"{user.name}:{name}",
                 cluster=spec.cluster,
                 secrets=spec.secrets,
@@ -86,7 +111,7 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
             conn.execute(
                 runs.insert().values(
                     id=run,
-                    name=name,
+                    name=mark + name,
                     cluster=spec.cluster,
                     command=[spec.script, *spec.args],
                     code_id=spec.code.snapshot,
@@ -104,6 +129,7 @@ def submit(site: Installation, user: User, submission: Submission) -> str:
                     for n, point in batch
                 ]
                 conn.execute(workloads.insert().values(run_id=run, **unstarted), rows)
+            add_more(conn)
     except BaseException:
         if is_saved:
             remove_leftovers(site)
@@ -117,16 +143,18 @@ def check(site: Installation, user: User, submission: Submission) -> Admitted:
     spec, warnings = admission.admit(site, user, submission.spec)
     with site.db.read() as conn:
         if submission.name is not None:
-            check_name_is_free(conn, user, submission.name)
+            check_name_is_free(conn, user, _kind_of(spec)[1] + submission.name)
         hand_over(site, conn, user.team, user.id, spec)
     return {"cluster": spec.cluster, "needs": str(spec.needs), "warnings": warnings}
 
 
 def check_name_is_free(conn: sa.Connection, user: User, name: str) -> None:
     if _is_taken(conn, user, name):
+        bare = name.removeprefix(SESSION_MARK)
+        noun, command = ("Run", "delete run") if bare == name else ("Session", "session delete")
         raise Conflict(
-            f"A Run named {name} exists. Choose another name, or remove it with "
-            f"`grid delete run {name}`."
+            f"A {noun} named {bare} exists. Choose another name, or remove it with "
+            f"`grid {command} {bare}`."
         )
 
 
@@ -202,11 +230,14 @@ def delete_run(site: Installation, user: User, name: str) -> None:
         if run.outcome is None:
             raise Conflict(f"{name} has not finished. Stop it first with `grid stop run {name}`.")
         audit.record(conn, user, "run.delete", full_name(run))
-        doom(conn, [run.code_id, *_synced_snapshots(conn, workloads.c.run_id == run.id)])
-        conn.execute(runs.delete().where(runs.c.id == run.id))
-    _remove_files_of(site, run.id)
-    site.spec_of.cache_clear()  # a client chooses a Run's id, and could use this one again
+        delete_rows(conn, run)
+    delete_files(site, run.id)
     site.free_space()
+
+
+def delete_rows(conn: sa.Connection, run: Row) -> None:
+    doom(conn, [run.code_id, *_synced_snapshots(conn, workloads.c.run_id == run.id)])
+    conn.execute(runs.delete().where(runs.c.id == run.id))
 
 
 def delete_experiment(site: Installation, user: User, name: str) -> None:
@@ -241,7 +272,12 @@ def remove_leftovers(site: Installation) -> None:
         followed = sa.select(datastores.c.id).where(datastores.c.sync_origin.is_not(None))
         for run in on_disk - set(conn.scalars(sa.select(runs.c.id).union_all(followed))):
             if re.fullmatch(r"[0-9a-f]{24}|\.draft-\w+", run):
-                _remove_files_of(site, run)
+                delete_files(site, run)
+
+
+def _kind_of(spec: RunSpec) -> tuple[str, str]:
+    """What users call it, and what its stored name starts with."""
+    return ("Session", SESSION_MARK) if spec.session else ("Run", "")
 
 
 def _next_name(conn: sa.Connection, user: User, stem: str) -> str:
@@ -260,12 +296,13 @@ def _is_taken(conn: sa.Connection, user: User, name: str) -> bool:
     return conn.scalar(query) is not None
 
 
-def _remove_files_of(site: Installation, run: str) -> None:
+def delete_files(site: Installation, run: str) -> None:
     for cluster in site.clusters.all():
         if cluster.opened is not None:
             cluster.opened.forget(run)
     site.logs.delete(run)
     site.variables.delete(run)
+    site.spec_of.cache_clear()  # a client chooses a Run's id, and could use this one again
 
 
 def _synced_snapshots(conn: sa.Connection, which: sa.ColumnElement[bool]) -> list[str]:

@@ -47,7 +47,9 @@ class Serving:
     def listen(self, app: ASGIApp, listener: socket.socket, **options: Any) -> None:
         defaults: dict[str, Any] = {
             "http": "httptools",
-            "ws": "none",
+            "ws": "websockets-sansio",
+            "ws_per_message_deflate": False,
+            "ws_ping_timeout": None,  # a reader that is slow holds up the pongs too
             "lifespan": "off",
             "log_config": None,
             "access_log": False,

@@ -31,13 +31,14 @@ def drop_old_syncs(conn: sa.Connection, node: Row, *, succeeded: bool = False) -
     """Keep an Experiment's newest few, and what each Attempt left. True if any went.
 
     An Attempt leaves its last sync, and its last resumable one if a kill may have cut that off.
+    A Session keeps only its newest few.
     """
     rows = conn.execute(_OF_NODE, {"id": node.workload_id, "n": node.node}).all()
     last = {row.placement_id: row.id for row in reversed(rows)}
     last_whole = {row.placement_id: row.id for row in reversed(rows) if row.resumable}
     if succeeded:
         last_whole.pop(node.id, None)
-    kept = {*last.values(), *last_whole.values()}
+    kept = set() if node.kind == "session" else {*last.values(), *last_whole.values()}
     if dropped := [row for row in rows[0 if succeeded else KEPT_SYNCS :] if row.id not in kept]:
         conn.execute(syncs.delete().where(syncs.c.id.in_([row.id for row in dropped])))
         retire(conn, [row.snapshot_id for row in dropped])

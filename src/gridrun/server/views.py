@@ -246,7 +246,7 @@ def _summary(run: Row) -> RunSummary:
         "name": run.name,
         "state": run.outcome or run_state(counts, stopped=run.stopped).value,
         "reason": run.wait_reason if run.queued else None,
-        "cost": _cost(run),
+        "cost": cost_of(run),
         "best": None if run.best is None else experiment_name(run.name, run.best),
         "counts": counts,
         "command": run.command,
@@ -281,7 +281,7 @@ def _experiment(
         "metrics": standing.last,
         "objective": objective.score(row.score) if objective and row.score is not None else None,
         "sparkline": standing.sparkline,
-        "cost": _cost(run),
+        "cost": cost_of(run),
         "notes": [*(row.notes or ()), *([_STARTED_OVER] if row.started_over else ())],
         "started_at": timestamp(row.started_at),
         "finished_at": timestamp(row.finished_at),
@@ -306,6 +306,6 @@ def _attempt(attempt: Row, group: Sequence[Row]) -> AttemptView:
     }
 
 
-def _cost(run: Row) -> float | None:
+def cost_of(run: Row) -> float | None:
     """The user's own machine is free. Any other price is unknown, which is not zero."""
     return 0.0 if run.cluster == LOCAL else None

@@ -49,6 +49,10 @@ def split_experiment_name(name: str) -> tuple[str, int] | None:
     return (match[1], int(match[2])) if match and len(match[2]) <= 9 else None
 
 
+# Before the name of the Run that stands for a Session. No name of a user's starts with it.
+SESSION_MARK = "~"
+
+
 def new_id() -> str:
     return os.urandom(12).hex()
 

@@ -84,6 +84,26 @@ class Peer:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Visit:
+    """What only a Session's agent is told."""
+
+    owner_name: str
+    host_key: str = field(repr=False)  # private, in OpenSSH's form
+    api_key: str = field(repr=False)
+    url: str | None  # of the server, if the Launch has no good one for users
+    jupyter_path: str  # under which the gateway serves it, with a slash at each end
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionNews:
+    """The first says that it is ready."""
+
+    trouble: str | None = None
+    has_jupyter: bool = False
+    stays: bool = False  # it cannot be saved, and so refuses to pause
+
+
+@dataclass(frozen=True, kw_only=True)
 class Assignment:
     experiment_id: str
     experiment_name: str
@@ -97,6 +117,7 @@ class Assignment:
     resume_from: list[ResumePoint] = field(default_factory=list)  # lowest node first
     seconds_used: float = 0  # of --max_time
     round: int = 0  # how often the Run was retried by hand; a failed build is tried once in each
+    visit: Visit | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,7 @@ class ServerSettings:
     )
     new_admin_key: bool = _setting(False, "on|off", "Print a new key for the first operator.")
     agent_image: str = _setting("", "IMAGE", "The agent image for new clusters that name none.")
+    session_domain: str = _setting("", "NAME", "Sessions are hosts under it. Else under url's.")
     log_format: str = _setting("json", "json|text", "How log lines are written.")
     log_level: str = _setting("info", "LEVEL", "debug, info, warning or error.")
     metrics_key: str = _setting("", "KEY", "Opens /metrics, and nothing else.", secret=True)
@@ -71,6 +72,8 @@ class ServerSettings:
     oidc_key_life: str = _setting("30d", "TIME", "How long a sign-on lasts.")
 
     def check(self) -> None:
+        if not re.fullmatch(r"([A-Za-z0-9-]{1,63}(\.[A-Za-z0-9-]{1,63})*)?", self.session_domain):
+            raise InvalidInput("session_domain is no host name. Write it like lab.example.org.")
         if not 0 <= self.port < 2**16:
             raise InvalidInput(f"The port is {self.port}. Give one from 0 to 65535.")
         for name, choices in _CHOICES.items():

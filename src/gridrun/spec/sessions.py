@@ -53,16 +53,6 @@ class SshKeyView(TypedDict):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Visit:
-    """What only a Session's agent is told."""
-
-    owner_name: str
-    host_key: str = field(repr=False)  # private, in OpenSSH's form
-    api_key: str = field(repr=False)
-    jupyter_path: str  # under which the gateway serves it, with a slash at each end
-
-
-@dataclass(frozen=True, kw_only=True)
 class Call:
     """Asks an agent to dial the server, and to join that connection to one of its services."""
 

@@ -25,6 +25,7 @@ TRANSITIONS: Mapping[State, tuple[State, ...]] = {
     State.RUNNING: (State.QUEUED, *FINAL),
     **dict.fromkeys(FINAL, ()),
     State.FAILED: (State.QUEUED,),  # only by `grid retry`
+    State.CANCELLED: (State.QUEUED,),  # only a Session, which is paused in that state
 }
 
 

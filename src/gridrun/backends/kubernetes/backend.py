@@ -98,6 +98,10 @@ class KubernetesBackend(Backend):
             nodes=needs.nodes,
         )
 
+    def patience(self) -> float:
+        """An autoscaler needs minutes for a machine, and a pod that ends holds its own a while."""
+        return self.gather_seconds if self._settings.instance_types else 30
+
     def launch(self, work: Work) -> None:
         job = pods.render_job(work, self._settings, self._mark)
         secret_for = functools.partial(pods.render_secret, work, self._settings)

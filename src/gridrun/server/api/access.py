@@ -4,18 +4,19 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from fastapi import Depends, Request
+from starlette.requests import HTTPConnection
 
 from gridrun.server.installation import Installation
 from gridrun.server.people.user import User
 from gridrun.spec.errors import Forbidden
 
 
-def site_of(request: Request) -> Installation:
+def site_of(request: HTTPConnection) -> Installation:
     site: Installation = request.app.state.site
     return site
 
 
-def token_of(request: Request) -> str:
+def token_of(request: HTTPConnection) -> str:
     if "grid.token" not in request.scope:
         raise Forbidden("This route is for agents.")
     return str(request.scope["grid.token"])

@@ -17,6 +17,7 @@ from gridrun.server.api import (
     people,
     runs,
     secrets,
+    sessions,
     sign_on,
     snapshots,
 )
@@ -24,6 +25,8 @@ from gridrun.server.api.bodies import error_response, fault_response
 from gridrun.server.api.guard import Guard
 from gridrun.server.api.schema import describe_api
 from gridrun.server.installation import Installation
+from gridrun.server.sessions.gateway import Gateway
+from gridrun.server.sessions.tunnels import Tunnels
 from gridrun.spec.errors import GridError, Incompatible, InvalidInput
 from gridrun.spec.version import VERSION, VERSION_HEADER, is_newer
 
@@ -38,6 +41,7 @@ ROUTERS = (
     people.public,
     clusters.public,
     clusters.internal,
+    *sessions.ROUTERS,
     *secrets.ROUTERS,
     *links.ROUTERS,
     *backups.ROUTERS,
@@ -46,7 +50,7 @@ ROUTERS = (
 )
 
 
-def create_app(site: Installation, activity: Activity) -> ASGIApp:
+def create_app(site: Installation, activity: Activity, tunnels: Tunnels | None = None) -> ASGIApp:
     app = FastAPI(
         title="gridrun",
         version=VERSION,
@@ -59,6 +63,7 @@ def create_app(site: Installation, activity: Activity) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.site, app.state.activity = site, activity
+    app.state.tunnels = tunnels = tunnels or Tunnels()
     for router in ROUTERS:
         app.include_router(router)
     for error in (GridError, RequestValidationError, HTTPException, ClientDisconnect):
@@ -71,7 +76,7 @@ def create_app(site: Installation, activity: Activity) -> ASGIApp:
         return guarded
     from gridrun.server.ops.observing import observed
 
-    return observed(guarded, app)
+    return Gateway(site, tunnels, observed(guarded, app))
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -21,6 +21,7 @@ LEFT_OUT = (t.pieces, t.cluster_log)
 OF_A_RUN = {
     t.run_specs: t.run_specs.c.run_id,
     t.run_datastores: t.run_datastores.c.run_id,
+    t.sessions: t.sessions.c.run_id,
     t.links: t.links.c.run_id,
     t.workloads: t.workloads.c.run_id,
     t.attempts: t.attempts.c.workload_id,
@@ -34,7 +35,7 @@ OF_A_RUN = {
 }
 
 # Small tables, of which the target gets the rows that it lacks. Each has an `id`.
-PLAIN = (t.users, t.api_keys, t.secrets, t.clusters)
+PLAIN = (t.users, t.api_keys, t.ssh_keys, t.secrets, t.clusters)
 
 # Each of these has code of its own.
 SPECIAL = (

@@ -19,7 +19,7 @@ from gridrun.server.people.user import User
 from gridrun.server.vault import Vault
 from gridrun.spec.backups import Header, Report, RestoreRequest, altered
 from gridrun.spec.errors import Conflict, Refused
-from gridrun.spec.names import MAX_NAME_LENGTH, check_id, check_name
+from gridrun.spec.names import MAX_NAME_LENGTH, SESSION_MARK, check_id, check_name
 from gridrun.spec.run import RunSpec
 from gridrun.spec.wire import decode
 
@@ -95,7 +95,7 @@ class Plan:
             for row in self.rows(table):
                 check_id(str(row["id"]))
                 if table in NAMED:
-                    check_name(str(row["name"]), NAMED[table].noun)
+                    check_name(str(row["name"]).removeprefix(SESSION_MARK), NAMED[table].noun)
         for digest in self.copy.scalars(sa.select(t.snapshots.c.manifest_hash)):
             if not re.fullmatch(r"[0-9a-f]{64}", str(digest)):
                 raise altered()

@@ -28,6 +28,8 @@ _CHATTER = (
     "/internal/v1/agent/heartbeat",
     "/internal/v1/agent/hold",
     "/internal/v1/agent/logs/",
+    "/internal/v1/agent/metrics",
+    "/internal/v1/agent/tunnel/",
     "/internal/v1/runs/{name}/changes",
     "/internal/v1/experiments/{name}/logs",
     "/internal/v1/snapshots/{snapshot}/find",
@@ -64,7 +66,9 @@ class _Observer:
 
         async def answer(message: Message) -> None:
             nonlocal status
-            if message["type"] == "http.response.start":
+            if message["type"] == "websocket.accept":
+                status = 101
+            elif message["type"].endswith("http.response.start"):
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", this.encode())]
             await send(message)
@@ -85,7 +89,7 @@ class _Observer:
             request_id.reset(earlier)
 
     def _record(self, scope: Scope, status: int, seconds: float, fault: Exception | None) -> None:
-        method = scope["method"] if scope["method"] in _METHODS else "OTHER"
+        method = scope["method"] if scope.get("method") in _METHODS else "OTHER"
         route = _NO_ROUTE if status == 405 else _route_of(scope)
         self._metrics.count(route, method, status, seconds)
         level = _level(route, status, is_fault=fault is not None)

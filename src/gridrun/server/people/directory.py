@@ -24,6 +24,7 @@ class _Key(NamedTuple):
     user: str
     expires_at: float | None = None
     is_revoked: bool = False
+    session: str | None = None
 
 
 class Directory:
@@ -32,6 +33,8 @@ class Directory:
         self.team_names: dict[str, str] = {}  # by id
         self._db = db
         self._keys: dict[str, _Key] = {}  # by hash
+        self._by_id: dict[str | None, _Key] = {}
+        self.sessions_with_keys: set[str] = set()
         self._lent: dict[str, _Key] = {}
         self.used_at: dict[str, float] = {}  # by key, until it is written down
         self.refresh()
@@ -44,9 +47,13 @@ class Directory:
             self.team_names = {row.id: row.name for row in conn.execute(sa.select(teams))}
             self.users = {row.id: user_of(row) for row in conn.execute(sa.select(users))}
             self._keys = {
-                row.hash: _Key(row.id, row.user_id, row.expires_at, row.revoked_at is not None)
+                row.hash: _Key(
+                    row.id, row.user_id, row.expires_at, row.revoked_at is not None, row.session_id
+                )
                 for row in conn.execute(sa.select(api_keys))
             }
+            self._by_id = {key.id: key for key in self._keys.values()}
+            self.sessions_with_keys = {key.session for key in self._keys.values() if key.session}
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[sa.Connection]:
@@ -69,7 +76,21 @@ class Directory:
             raise Unauthorized(f"An admin has disabled the user {user.name}.")
         if found.id is not None:
             self.used_at[found.id] = time.time()
+        if found.session is not None:
+            # All that runs in a Session can read its key, so that manages no people.
+            role = "member" if user.role == "admin" else user.role
+            user = dataclasses.replace(user, role=role, is_operator=False, is_in_session=True)
         return dataclasses.replace(user, key=found.id, address=address)
+
+    def is_good(self, key_id: str | None) -> bool:
+        """Whether a key that worked still does. None stands for a lent one."""
+        if (key := self._by_id.get(key_id)) is None:
+            return key_id is None
+        return not key.is_revoked and (key.expires_at is None or key.expires_at > time.time())
+
+    def may_work(self, user_id: str) -> bool:
+        user = self.users[user_id]
+        return not user.is_disabled and user.role != "viewer"
 
     @contextlib.contextmanager
     def lent_key(self, user: str) -> Iterator[str]:

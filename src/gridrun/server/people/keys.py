@@ -12,7 +12,7 @@ from gridrun.server.people.accounts import find_managed
 from gridrun.server.people.directory import hash_key, new_key, user_of
 from gridrun.server.people.user import User
 from gridrun.server.times import timestamp
-from gridrun.spec.errors import Conflict, InvalidInput, NotFound
+from gridrun.spec.errors import Conflict, Forbidden, InvalidInput, NotFound
 from gridrun.spec.names import check_name, new_id
 from gridrun.spec.people import KeyView, NewKey
 from gridrun.spec.server_settings import ServerSettings
@@ -32,6 +32,8 @@ def list_keys(site: Installation, user: User, whose: str | None) -> list[KeyView
 
 def create_key(site: Installation, user: User, new: NewKey) -> KeyView:
     """A key that expires can make none for its own user that outlives it."""
+    if user.is_in_session:
+        raise Forbidden("A Session's key makes no other, which would outlast it.")
     if new.expires_in is not None and not 0 < new.expires_in <= _LONGEST_LIFE:
         raise InvalidInput("A key must last more than 0 seconds and at most 100 years.")
     expires_at = None if new.expires_in is None else time.time() + new.expires_in

@@ -21,6 +21,7 @@ class User:
     # Of the request, for the audit log.
     key: str | None = None
     address: str | None = None
+    is_in_session: bool = False  # the key is a Session's own
 
     def must_be_member(self) -> None:
         if self.role == "viewer":
@@ -33,6 +34,10 @@ class User:
     def must_be_operator(self) -> None:
         if not self.is_operator:
             raise Forbidden("This concerns the whole server, so only an operator may do it.")
+
+    def must_be(self, owner_id: str, verb: str, name: str) -> None:
+        if owner_id != self.id:
+            raise Forbidden(f"Only its owner may {verb} {name}.")
 
     def must_own(self, owner_id: str, verb: str, name: str) -> None:
         """For a thing of this user's team."""

@@ -12,6 +12,7 @@ from gridrun.server.db.tables.installation import (
     users,
 )
 from gridrun.server.db.tables.metrics import curve_chunks, curves, rungs
+from gridrun.server.db.tables.sessions import sessions, ssh_keys
 from gridrun.server.db.tables.storage import (
     datastore_versions,
     datastores,
@@ -57,9 +58,11 @@ __all__ = [
     "rungs",
     "runs",
     "secrets",
+    "sessions",
     "settings",
     "snapshot_packs",
     "snapshots",
+    "ssh_keys",
     "syncs",
     "teams",
     "users",

@@ -38,6 +38,7 @@ api_keys = sa.Table(
     sa.Column("expires_at", sa.Double),
     sa.Column("revoked_at", sa.Double),
     sa.Column("last_used_at", sa.Double),
+    sa.Column("session_id", sa.Text),  # of the Run of the Session with whose running it ends
 )
 
 # Credentials are here too, with another kind than "secret".

@@ -1,0 +1,155 @@
+"""What users do to Sessions: create, pause, resume, change and delete."""
+
+import dataclasses
+import math
+import secrets
+import time
+
+import sqlalchemy as sa
+
+from gridrun.server import admission, node_ends
+from gridrun.server import runs as run_records
+from gridrun.server.attempts import SET_PLACEMENT, cancel_queued
+from gridrun.server.db.database import Row
+from gridrun.server.db.tables import placements, run_specs, runs, sessions, workloads
+from gridrun.server.installation import Installation
+from gridrun.server.people import audit
+from gridrun.server.people.user import User
+from gridrun.server.placements import LIVE
+from gridrun.server.sessions.records import find, name_of
+from gridrun.server.sessions.visits import HOST_KEY, new_host_key
+from gridrun.server.transitions import move
+from gridrun.spec.errors import Conflict, InvalidInput
+from gridrun.spec.run import Needs, Recovery, RunSpec, Search, Submission
+from gridrun.spec.sessions import MachineChange
+from gridrun.spec.states import State
+from gridrun.spec.wire import decode, to_json
+
+SET_SESSION = sessions.update().where(sessions.c.run_id == sa.bindparam("run"))
+SET_RUN = runs.update().where(runs.c.id == sa.bindparam("run"))
+
+
+def create(site: Installation, user: User, submission: Submission) -> str:
+    spec = submission.spec
+    if spec.session is None or spec.needs.nodes != 1:
+        raise InvalidInput("This is no Session, which has one machine.")
+    if not 1 <= (spec.session.idle_timeout or 1) < math.inf:
+        raise InvalidInput("--idle_timeout is below a second. Give a time such as 1h.")
+    private, public = new_host_key()
+    plain = dataclasses.replace(
+        spec, args=[], search=Search(strategy="none"), recovery=Recovery(), objective=None
+    )
+    row = {
+        "run_id": submission.id,
+        "label": secrets.token_hex(8),
+        "host_key": public,
+        "asked": to_json(spec.needs),
+        "has_jupyter": False,
+        "deleting": False,
+    }
+    variables = submission.variables | {HOST_KEY: private}
+    whole = dataclasses.replace(submission, spec=plain, variables=variables)
+    return run_records.store(site, user, whole, lambda conn: conn.execute(sessions.insert(), row))
+
+
+def pause(site: Installation, user: User, name: str) -> None:
+    with site.db.write(durable=True) as conn:
+        session = find(conn, user, name)
+        user.must_own(session.owner_id, "pause", name)
+        if session.outcome is None and not session.stopped:
+            _record(conn, user, "pause", session)
+            _stop(conn, session)
+    site.reconcile_soon.set()
+
+
+def resume(site: Installation, user: User, name: str) -> None:
+    session = _own(site, user, name, "resume")
+    if session.outcome is None:
+        if session.stopped:
+            raise Conflict(f"{name} is being paused. Resume it when that is done.")
+        return
+    spec, _ = _admitted(site, user, session, decode(session.asked, Needs))
+    patience = site.clusters[spec.cluster].backend.patience()
+    with site.db.write(durable=True) as conn:
+        if (session := _own_within(conn, user, name, "resume")).outcome is None:
+            return
+        _record(conn, user, "resume", session)
+        _set_spec(conn, session, spec)
+        cleared = dict.fromkeys(("finished_at", "exit_code", "notes"))
+        moved = (session.id, session.workload_id, session.state, State.QUEUED)
+        move(conn, *moved, not_before=time.time(), **cleared)
+        reopened = {"outcome": None, "finished_at": None, "stopped": False}
+        conn.execute(SET_RUN, {"run": session.id, "round": session.round + 1, **reopened})
+        conn.execute(SET_SESSION, {"run": session.id, "resume_until": time.time() + patience})
+    site.spec_of.cache_clear()
+    site.reconcile_soon.set()
+
+
+def change(site: Installation, user: User, name: str, asked: MachineChange) -> dict[str, object]:
+    session = _own(site, user, name, "change")
+    needs = decode(session.asked, Needs)
+    if asked.instance_type is not None:  # the GPUs are then that type's
+        needs = dataclasses.replace(needs, instance_type=asked.instance_type, gpus=None)
+    if asked.spot is not None:
+        needs = dataclasses.replace(needs, spot=asked.spot)
+    spec, warnings = _admitted(site, user, session, needs)
+    with site.db.write(durable=True) as conn:
+        if (session := _own_within(conn, user, name, "change")).outcome is None:
+            raise Conflict(f"{name} is not paused. Run `grid session pause {name}` first.")
+        _record(conn, user, "change", session, instance_type=asked.instance_type, spot=asked.spot)
+        _set_spec(conn, session, spec)
+        conn.execute(SET_SESSION, {"run": session.id, "asked": to_json(needs)})
+    site.spec_of.cache_clear()
+    return {"warnings": warnings}
+
+
+def delete(site: Installation, user: User, name: str) -> None:
+    """One that runs is killed, and goes when its processes have."""
+    with site.db.write(durable=True) as conn:
+        session = find(conn, user, name)
+        user.must_own(session.owner_id, "delete", name)
+        if not session.deleting:
+            _record(conn, user, "delete", session)
+        conn.execute(SET_SESSION, {"run": session.id, "deleting": True})
+        if session.outcome is None:
+            _stop(conn, session)
+        live = conn.execute(LIVE.where(placements.c.workload_id == session.workload_id)).first()
+        if live is not None:
+            conn.execute(SET_PLACEMENT, {"placement": live.id, "reclaim": "sudden"})
+    site.has_sessions_to_delete = True
+    site.reconcile_soon.set()
+
+
+def _stop(conn: sa.Connection, session: Row) -> None:
+    conn.execute(SET_RUN, {"run": session.id, "stopped": True})
+    cancel_queued(conn, session.id, sa.true())
+    node_ends.ask_to_stop(conn, workloads.c.run_id == session.id)
+
+
+def _own(site: Installation, user: User, name: str, verb: str) -> Row:
+    with site.db.read() as conn:
+        return _own_within(conn, user, name, verb)
+
+
+def _own_within(conn: sa.Connection, user: User, name: str, verb: str) -> Row:
+    session = find(conn, user, name)
+    user.must_be(session.owner_id, verb, name)
+    if session.deleting:
+        raise Conflict(f"{name} is being deleted.")
+    return session
+
+
+def _admitted(
+    site: Installation, user: User, session: Row, needs: Needs
+) -> tuple[RunSpec, list[str]]:
+    return admission.admit(site, user, dataclasses.replace(site.spec_of(session.id), needs=needs))
+
+
+def _set_spec(conn: sa.Connection, session: Row, spec: RunSpec) -> None:
+    conn.execute(
+        run_specs.update().where(run_specs.c.run_id == session.id), {"spec": to_json(spec)}
+    )
+
+
+def _record(conn: sa.Connection, user: User, verb: str, session: Row, **detail: object) -> None:
+    audit.record(conn, user, f"session.{verb}", f"{session.owner}:{name_of(session)}", **detail)

@@ -1,0 +1,71 @@
+"""One stretch of a Session's running: what its agent is given for it, and what it tells."""
+
+import sqlalchemy as sa
+
+from gridrun.server.attempts import SET_PLACEMENT
+from gridrun.server.db.tables import api_keys, runs, sessions, workloads
+from gridrun.server.installation import Installation
+from gridrun.server.people.keys import insert_key
+from gridrun.server.placements import authenticate
+from gridrun.server.sessions.entrance import jupyter_path
+from gridrun.server.transitions import move
+from gridrun.spec.errors import Conflict
+from gridrun.spec.protocol import SessionNews, Visit
+from gridrun.spec.run import LOCAL
+from gridrun.spec.states import State
+from gridrun.spec.terminal_text import printable
+
+# Among its Run's variables, which are kept out of the database. No variable can have this name.
+HOST_KEY = "=host key"
+
+
+def new_host_key() -> tuple[str, str]:
+    """The private key and the public one, in OpenSSH's forms."""
+    from cryptography.hazmat.primitives import serialization as forms
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    key = Ed25519PrivateKey.generate()
+    private = key.private_bytes(
+        forms.Encoding.PEM, forms.PrivateFormat.OpenSSH, forms.NoEncryption()
+    )
+    public = key.public_key().public_bytes(forms.Encoding.OpenSSH, forms.PublicFormat.OpenSSH)
+    return private.decode(), public.decode()
+
+
+def begin(site: Installation, token: str, host_key: str) -> Visit:
+    """With a new API key, in place of any that the Session had."""
+    with site.people.changing() as conn:
+        node = authenticate(site, conn, token)
+        conn.execute(api_keys.delete().where(api_keys.c.session_id == node.run_id))
+        key_id, key = insert_key(conn, node.owner_id, "session", None)
+        conn.execute(api_keys.update().where(api_keys.c.id == key_id), {"session_id": node.run_id})
+        label = (
+            conn.execute(sa.select(sessions).where(sessions.c.run_id == node.run_id)).one().label
+        )
+    # On this machine, a certificate may be for a name or from an authority that it does not know.
+    is_plain = node.cluster == LOCAL and site.url.startswith("http:")
+    return Visit(
+        owner_name=site.people.users[node.owner_id].name,
+        host_key=host_key,
+        api_key=key,
+        url=site.url if is_plain else None,
+        jupyter_path=jupyter_path(site, label),
+    )
+
+
+def take_news(site: Installation, token: str, news: SessionNews) -> None:
+    reason = news.trouble and printable(news.trouble[:2000])
+    with site.db.write(durable=news.stays) as conn:
+        node = authenticate(site, conn, token)
+        if node.kind != "session" or node.state == State.PENDING:
+            raise Conflict("This is no Session that has started.")
+        this = sessions.c.run_id == node.run_id
+        conn.execute(sessions.update().where(this), {"has_jupyter": news.has_jupyter})
+        if node.state == State.BUILDING:
+            move(conn, node.run_id, node.workload_id, node.state, State.RUNNING)
+        conn.execute(
+            workloads.update().where(workloads.c.id == node.workload_id), {"reason": reason}
+        )
+        if news.stays and node.reclaim is None:
+            conn.execute(SET_PLACEMENT, {"placement": node.id, "stop_asked_at": None})
+            conn.execute(runs.update().where(runs.c.id == node.run_id), {"stopped": False})
