@@ -21,6 +21,8 @@ _BLOCK = 256 * KIB
 _FAR_SIDE_OF_SCP = re.compile(r"scp( -[a-z]+)* -[a-z]*[tf] ")
 # What the usual sshd and ssh agree to pass on.
 _ACCEPTED = re.compile(r"LANG|LC_\w+|COLORTERM|NO_COLOR|GIT_PROTOCOL")
+_SIGNALS = {each.name.removeprefix("SIG"): each.value for each in signal.Signals}
+_NAMES = {number: name for name, number in _SIGNALS.items()}
 
 
 class Channel(SSHServerStreamSession[bytes]):
@@ -154,7 +156,3 @@ class Channel(SSHServerStreamSession[bytes]):
         if not child.ended.is_set():
             with contextlib.suppress(OSError):
                 stdout.write_eof()
-
-
-_SIGNALS = {each.name.removeprefix("SIG"): each.value for each in signal.Signals}
-_NAMES = {number: name for name, number in _SIGNALS.items()}

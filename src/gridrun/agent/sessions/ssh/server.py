@@ -35,7 +35,9 @@ async def serving_ssh(
         line_editor=False,
         gss_host=None,
         x509_trusted_certs=None,
-        **_LIMITS,
+        # Only the owner gets this far, with however many keys in their agent.
+        max_auth_tries=None,
+        max_sessions=None,
     )
     connections: set[asyncio.Task[None]] = set()
 
@@ -73,9 +75,6 @@ async def serving_ssh(
             for task in (tasks := [*accepting, *connections]):
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-
-
-_LIMITS: dict[str, Any] = {}
 
 
 def _listening(path: Path) -> socket.socket:

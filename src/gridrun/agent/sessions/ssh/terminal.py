@@ -31,7 +31,7 @@ def set_modes(terminal: int, modes: Mapping[int, int]) -> None:
             (ours, modes[theirs])
             for name in names.split()
             if (ours := getattr(termios, name, _UNNAMED.get(name))) is not None
-            and (theirs := getattr(asyncssh, f"PTY_{name}")) in modes
+            and (theirs := getattr(asyncssh, "PTY_" + name.replace("VWERASE", "WERASE"))) in modes
         ]
 
     settings = termios.tcgetattr(terminal)
