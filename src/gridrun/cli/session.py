@@ -100,9 +100,8 @@ def pause(out: Output, name: str) -> None:
     client = Client.from_environment()
     with _waiting(out, client, name) as on_news:
         view = changes.pause(client, name, on_news)
-    out.result(view, f"{name} is paused. `grid session resume {name}` brings it back.")
-    if view["reason"]:
-        out.tell(view["reason"])
+    paused = changes.with_reason(f"{name} is paused", view)
+    out.result(view, f"{paused} `grid session resume {name}` brings it back.")
 
 
 @session.command()

@@ -64,19 +64,34 @@ def jupyter_url(client: Client, name: str) -> str:
     view = client.sessions.get(name)
     if view["jupyter_url"]:
         return view["jupyter_url"]
-    if client.people.me()["name"] != view["owner"]:
+    me, state = client.people.me(), view["changing"] or view["state"]
+    if me["name"] != view["owner"]:
         raise Refused(f"{name} is {view['owner']}'s, and only its owner can enter a Session.")
-    if view["state"] == "running" and not view["changing"]:
-        why = view["reason"] or f"`grid session logs {name}` may say why."
-        raise Refused(f"{name} runs without JupyterLab. {why}")
-    advice = {
-        "paused": f"Resume it with `grid session resume {name}`.",
-        "failed": f"See `grid session logs {name}`.",
-    }.get(view["changing"] or view["state"], "`grid session` shows when that is over.")
-    raise Refused(f"{name} is {view['changing'] or view['state']}. {advice}")
+    if me["role"] == "viewer":
+        raise Refused("A viewer cannot enter a Session. Ask your team's admin for another role.")
+    if state != "running":
+        advice = {
+            "paused": f"Resume it with `grid session resume {name}`.",
+            "failed": f"See `grid session logs {name}`.",
+        }.get(state, "`grid session` shows when that is over.")
+        raise Refused(f"{name} {_is(state)}. {advice}")
+    if not view["has_jupyter"]:
+        raise Refused(with_reason(f"{name} runs without JupyterLab", view))
+    raise Refused(
+        "The server has an address but no host name, and each Session's JupyterLab needs one. "
+        "Ask an operator to set session_domain."
+    )
+
+
+def with_reason(sentence: str, view: SessionView) -> str:
+    return ": ".join(filter(None, (sentence, view["reason"]))).removesuffix(".") + "."
 
 
 def _fell_short(name: str, how: str, view: SessionView) -> Refused:
-    state = "has failed" if view["state"] == "failed" else f"is {view['state']}"
-    hint = f"`grid session logs {name}` shows its output." * (view["state"] == "failed")
-    return Refused(" ".join(filter(None, (f"{name} {how}, and {state}.", view["reason"], hint))))
+    told = with_reason(f"{name} {how}, and {_is(view['state'])}", view)
+    hint = f" `grid session logs {name}` shows its output." * (view["state"] == "failed")
+    return Refused(told + hint)
+
+
+def _is(state: str) -> str:
+    return "has failed" if state == "failed" else f"is {state}"

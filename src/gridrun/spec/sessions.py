@@ -18,6 +18,7 @@ class SessionView(TypedDict):
     instance_type: str | None
     cost: float | None
     jupyter_url: str | None  # for its owner, while it runs; it lets one browser in, once, soon
+    has_jupyter: bool  # whether JupyterLab runs in it now
     owner: str
     cluster: str
     machine: str | None

@@ -98,6 +98,7 @@ def _view(site: Installation, conn: sa.Connection, user: User, row: Row) -> Sess
         "instance_type": LOCAL if row.cluster == LOCAL else spec.needs.instance_type,
         "cost": cost_of(row),
         "jupyter_url": entry_url(site, row.label, user) if may_enter else None,
+        "has_jupyter": is_running and row.has_jupyter,
         "owner": row.owner,
         "cluster": row.cluster,
         "machine": node.machine if node else None,
