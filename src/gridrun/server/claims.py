@@ -143,8 +143,8 @@ def _claim(site: Installation, token: str, asked: Claim) -> Assignment | None:
             return None
         work = conn.execute(_WORK, {"id": node.workload_id}).one()
         # Secrets, and which mounts are allowed, may have changed since the agent's last Experiment.
-        may_change = spec.secrets or spec.credentials or (site.is_shared and spec.mounts)
-        may_change = may_change or spec.session is not None
+        has_mounts = site.is_shared and spec.mounts
+        may_change = spec.secrets or spec.credentials or has_mounts or spec.session
         briefing = _briefing(site, conn, node, work) if may_change or not asked.knows_run else None
         if node.state == State.PENDING:
             builds = node.builds_image or (spec.builds and (node.size > 1 or not asked.is_built))

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import secrets
 import time
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -76,8 +77,16 @@ def resume(site: Installation, user: User, name: str) -> None:
         _record(conn, user, "resume", session)
         _set_spec(conn, session, spec)
         cleared = dict.fromkeys(("finished_at", "exit_code", "notes"))
-        moved = (session.id, session.workload_id, session.state, State.QUEUED)
-        move(conn, *moved, not_before=time.time(), **cleared)
+        move(
+            conn,
+            session.id,
+            session.workload_id,
+            session.state,
+            State.QUEUED,
+            None,
+            not_before=time.time(),
+            **cleared,
+        )
         reopened = {"outcome": None, "finished_at": None, "stopped": False}
         conn.execute(SET_RUN, {"run": session.id, "round": session.round + 1, **reopened})
         conn.execute(SET_SESSION, {"run": session.id, "resume_until": time.time() + patience})
@@ -151,5 +160,5 @@ def _set_spec(conn: sa.Connection, session: Row, spec: RunSpec) -> None:
     )
 
 
-def _record(conn: sa.Connection, user: User, verb: str, session: Row, **detail: object) -> None:
+def _record(conn: sa.Connection, user: User, verb: str, session: Row, **detail: Any) -> None:
     audit.record(conn, user, f"session.{verb}", f"{session.owner}:{name_of(session)}", **detail)

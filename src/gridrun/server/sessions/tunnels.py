@@ -57,7 +57,7 @@ class Tunnels:
     async def call(self, line: Line, service: Service, keys: Sequence[str] = ()) -> socket.socket:
         """A socket that leads to that service."""
         call = Call(id=secrets.token_hex(12), service=service, authorized_keys=list(keys))
-        answer = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[socket.socket] = asyncio.get_running_loop().create_future()
         self._calls[call.id] = (line.placement, answer)
         try:
             await line.websocket.send_text(to_json(call))
