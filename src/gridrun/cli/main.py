@@ -23,6 +23,7 @@ _COMMANDS = {
     "artifacts": ("artifacts:artifacts", "Download or list the files that Experiments wrote."),
     "datastore": ("datastore:datastore", "Make, list and read versioned datasets."),
     "session": ("session:session", "Make, enter, pause and resume live machines."),
+    "ssh-keys": ("ssh_keys:ssh_keys", "Register the keys that let you into your Sessions."),
     "stop": ("lifecycle:stop", "Stop Runs or Experiments."),
     "retry": ("recovery:retry", "Run failed Experiments again."),
     "preempt": ("recovery:preempt", "Rehearse a spot reclaim."),
