@@ -158,6 +158,7 @@ def test_the_trainers_checkpoints_give_each_step_once(folder):
         ("a.tsv", "\ufeffIteration\tValLoss\tnote\r\n5\t1e-1\tgood\r\n", "ValLoss=5:0.1"),
         ("a.log", "# a comment\nepoch   loss\n  1     2\n", "loss=1:2"),
         ("history.csv", ",loss,f1\n0,3,1\n1,2,\n", "loss=0:3,1:2 f1=0:1"),
+        ("a.csv", "episode,steps,reward\n1,90,2\n2,40,3\n", "reward=1:2,2:3"),
         ("a.csv", "epoch,step,loss\n1,,2\n", "loss=1:2"),
         (
             "a.csv",
@@ -301,6 +302,20 @@ def test_ranks_count_once_whichever_is_ahead(folder, name, make):
     assert folder.news() == loss(1, 2, value=5)
     assert folder.write(f"rank1/{name}", make([1, 2, 3, 4], 6)).news() == loss(3, 4, value=6)
     assert folder.write(f"rank0/{name}", make([1, 2, 3, 4, 5], 5)).news() == loss(5, value=5)
+
+
+def test_ranks_without_steps_count_once(folder):
+    found = []
+    for rank, count in [(0, 2), (1, 3), (0, 4), (1, 4)]:
+        text = "".join(f'{{"loss": {value}}}\n' for value in range(count))
+        found += folder.write(f"log{rank}.jsonl", text).news().get("loss", [])
+    assert {"loss": found} == loss(0, 1, 2, 3)
+
+
+def test_a_file_that_was_no_log_may_be_replaced_by_one(folder):
+    assert folder.write("a.csv", "x,y\n" + "1,2\n" * 100).news() == {}
+    assert folder.append("a.csv", table([1])).news() == {}
+    assert folder.write("a.csv", table(range(200))).news() == loss(*range(200))
 
 
 def test_folds_follow_each_other(folder):

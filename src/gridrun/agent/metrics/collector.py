@@ -65,7 +65,7 @@ class Collector:
             restored = self._workspace.changes(at_rest=False).written if is_resumed else ()
             paths = self._workspace.clean_files(may_hold_metrics)
             for path in {*paths, *filter(may_hold_metrics, restored)}:
-                self._file_readers().inherit(path)
+                self._file_readers().inherit(path, from_code=path not in restored)
 
     def run(self, over: threading.Event) -> None:
         sent_at, is_behind = time.monotonic(), False

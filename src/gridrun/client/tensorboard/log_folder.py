@@ -30,7 +30,7 @@ class LogFolder:
 
     def experiments(self) -> dict[str, ExperimentView]:
         """By their names as they were asked for, with or without OWNER:."""
-        found = {}
+        found: dict[str, ExperimentView] = {}
         for name in self._names:
             owner = "".join(name.rpartition(":")[:2])
             if split_experiment_name(name):

@@ -6,7 +6,7 @@ import stat
 import sys
 
 from gridrun.agent.metrics.files import events
-from gridrun.agent.metrics.files.formats import Format, NotALog, TrainerState, format_of
+from gridrun.agent.metrics.files.formats import LINES_TO_DECIDE, Format, TrainerState, format_of
 from gridrun.agent.metrics.files.history import History, Place, StartedOver
 from gridrun.agent.metrics.files.outlet import Outlet, Outlets
 from gridrun.spec.metrics import Source
@@ -16,7 +16,13 @@ _BLOCK = 256 << 10  # no line of a log is longer
 _LARGEST_STATE = 64 << 20
 
 
+class NotALog(Exception):
+    pass
+
+
 class Followed(abc.ABC):
+    _is_read_whole = False
+
     def __init__(self, path: str, outlets: Outlets, history: History) -> None:
         self.is_dormant = False  # it is gone, or no log
         self._path = path
@@ -62,7 +68,8 @@ class Followed(abc.ABC):
         except (OSError, ValueError):  # the second is for a path that no file can have
             self.is_dormant = not state
             return 0
-        self._read_to_end, self._was_final = state if taken < allowance else (), final
+        self._read_to_end = state if taken < allowance or self._is_read_whole else ()
+        self._was_final = final
         return taken
 
     def _read_open(self, file: int, size: int, allowance: int, final: bool) -> int:
@@ -112,7 +119,7 @@ class EventFile(Followed):
             self._offset += reach
             taken += len(block)
         for points in self._events.take():
-            self._outlet.give(Source.TENSORBOARD, points)
+            self._outlet.give(Source.TENSORBOARD, points, {})
         return taken
 
 
@@ -128,17 +135,20 @@ class _OfRecords(Followed):
             place.inherit(form.marks(records), self._from_code)
             return
         for points in form.points(records[place.advance(form.marks(records)) :]):
-            self._outlet.give(form.source, points)
+            self._outlet.give(form.source, points, place.counts)
 
 
 class TextFile(_OfRecords):
     _reading: tuple[Format, Place] | None = None
+    _is_no_log = False
 
     def _rewind(self, file: int, size: int) -> bool:
-        self._offset, self._reading = 0, None
+        self._offset, self._reading, self._is_no_log = 0, None, False
         return True
 
     def _take(self, file: int, size: int, allowance: int, final: bool) -> int:
+        if self._is_no_log:
+            raise NotALog
         taken = 0
         while taken < allowance:
             block = os.pread(file, _BLOCK, self._offset)
@@ -147,7 +157,9 @@ class TextFile(_OfRecords):
             lines = _text(whole).split("\n")
             if self._reading is None:
                 if (form := format_of(self._path, lines)) is None:
-                    if is_full:
+                    if is_full or len(lines) > LINES_TO_DECIDE:
+                        # That stands for as long as the file only grows.
+                        self._offset, self._is_no_log = len(block), True
                         raise NotALog
                     break
                 self._reading = (form, self._place_at_start())
@@ -166,6 +178,8 @@ class TextFile(_OfRecords):
 
 
 class StateFile(_OfRecords):
+    _is_read_whole = True
+
     def _rewind(self, file: int, size: int) -> bool:
         return True
 
@@ -179,7 +193,7 @@ class StateFile(_OfRecords):
                 place.reach_end(final=final)
         except StartedOver:
             self._give(TrainerState(), whole, self._place_at_start())
-        return min(size, allowance - 1)
+        return size
 
     def _place_at_start(self) -> Place:
         return Place(self._history, Source.TRAINER_STATE)

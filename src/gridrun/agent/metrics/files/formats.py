@@ -13,12 +13,8 @@ from gridrun.spec.metrics import Source
 
 _SEPARATORS = ",\t;| "
 _MISSING = frozenset(("", "NA", "N/A", "None", "null"))
-_LINES_TO_DECIDE = 50
+LINES_TO_DECIDE = 50
 _decoded = json.JSONDecoder(parse_int=float).decode
-
-
-class NotALog(Exception):
-    pass
 
 
 class Format(Protocol):
@@ -33,8 +29,8 @@ class Format(Protocol):
 
 
 def format_of(path: str, lines: list[str]) -> Format | None:
-    """By a file's first lines. None if they are too few to tell; raises NotALog."""
-    lines = list(itertools.islice(filter(_says_something, lines), _LINES_TO_DECIDE))
+    """By a file's first lines. None unless they show it to be a log."""
+    lines = list(itertools.islice(filter(_says_something, lines), LINES_TO_DECIDE))
     if not lines:
         return None
     if not lines[0].lstrip().startswith("{"):
@@ -49,10 +45,9 @@ def format_of(path: str, lines: list[str]) -> Format | None:
         pair = keys.name_and_value_keys(record)
         named = [*record, str(record[pair[0]])] if pair else list(record)
         if float in map(type, record.values()) and keys.is_log(path, named):
-            return JsonLines(trusted="metrics" in words(path) and not _has_steps(lines))
-    if len(lines) < _LINES_TO_DECIDE:
-        return None
-    raise NotALog
+            is_named = "metrics" in words(path.rpartition("/")[2])
+            return JsonLines(trusted=is_named and not _has_steps(lines))
+    return None
 
 
 class Table:

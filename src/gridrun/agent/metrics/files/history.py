@@ -3,7 +3,7 @@
 import operator
 from array import array
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(eq=False)
@@ -12,6 +12,7 @@ class _Version:
 
     marks: "array[int]"
     is_from_code: bool = False
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 # By subject and first record.
@@ -31,6 +32,11 @@ class Place:
         self._versions: list[_Version] = []
         self._version = _Version(array("q"))
         self._count = 0
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many points each name has had, in all files that hold these same records."""
+        return self._version.counts
 
     def inherit(self, marks: Sequence[int], from_code: bool) -> None:
         if marks:

@@ -8,9 +8,10 @@ from gridrun.agent.metrics.files.paths import is_named_as_log, words
 
 # The first of these that a record has is its step. None of them is a metric.
 _STEPS = (
-    *("globalstep", "trainerglobalstep", "step", "steps", "trainstep", "currentsteps"),
+    *("globalstep", "trainerglobalstep", "step", "trainstep", "currentsteps"),
     *("iteration", "trainingiteration", "iter", "iternum", "itr", "it", "update"),
     *("timetotaltimesteps", "totaltimesteps", "epoch", "epochs", "trainepoch", "round", "episode"),
+    "steps",  # beside an episode, this is its length
 )
 _NO_METRICS = {"", "unnamed", "batch", "batchidx", "rank", "localrank", "pid", "seed", "fold"}
 _TIMES = {"time", "timestamp", "ts", "date", "datetime", "walltime", "created", "createdat"}
@@ -48,7 +49,7 @@ def is_metric(key: str) -> bool:
     plain, last = _plain(key), _plain(key.rpartition("/")[2])
     if plain in _STEPS or last in _TIMES or last.endswith("timestamp"):
         return False
-    return not (key.isascii() and plain in _NO_METRICS and not key[1:2].isdigit())
+    return not (key.isascii() and plain in _NO_METRICS)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gridrun.agent.metrics.curves import Curves
@@ -39,10 +39,10 @@ class Outlet:
         self._folder, _, name = path.rpartition("/")
         self._turn = tuple(_TURN.findall(path))
         self._names: dict[str, str | None] = {}
-        self._counts: dict[str, int] = {}
         self.split = _split(self._folder.rpartition("/")[2], name)
 
-    def give(self, source: Source, points: Points) -> None:
+    def give(self, source: Source, points: Points, counts: dict[str, int]) -> None:
+        """`counts` number the points that have no step, and are brought up to date."""
         tag, values, steps = points
         if tag not in self._names and len(self._names) < 10 * MOST_NAMES:
             self._names[tag] = self._name(source, tag)
@@ -50,25 +50,21 @@ class Outlet:
             return
         if name == "hp_metric" and steps and values[0] == -1:  # Lightning's placeholder
             values, steps = values[1:], steps[1:]
-        if values and (curves := self._shared.curves.get(source)):
-            first = (
-                0 if source == Source.TRAINER_STATE else self._claim(source, name, values, steps)
-            )
-            curves.extend(name, values[first:], steps and steps[first:])
-
-    def _claim(
-        self, source: Source, name: str, values: list[float], steps: list[float] | None
-    ) -> int:
-        """The first of these points that no other file has given."""
-        count = self._counts.get(name, 0)
-        self._counts[name] = count + len(values)
-        places = steps or range(count, count + len(values))
+        if not values or (curves := self._shared.curves.get(source)) is None:
+            return
+        counts[name] = counts.get(name, 0) + len(values)
+        places = steps or range(counts[name] - len(values), counts[name])
         key = (source, name, self._turn, steps is None)
+        first = 0 if source == Source.TRAINER_STATE else self._claim(key, places)
+        curves.extend(name, values[first:], steps and steps[first:])
+
+    def _claim(self, key: Hashable, places: Sequence[float]) -> int:
+        """The first of these that no other file has given."""
         claim = self._shared.claims.setdefault(key, _Claim(self))
         first = 0
         if claim.writer is not self:
             beyond = (at for at, place in enumerate(places) if place > claim.highest)
-            if (first := next(beyond, len(values))) < len(values):
+            if (first := next(beyond, len(places))) < len(places):
                 claim.writer = self
         claim.highest = max(claim.highest, max(places))
         return first
