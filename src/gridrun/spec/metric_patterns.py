@@ -1,5 +1,6 @@
 """The patterns of `--metric NAME=REGEX`."""
 
+import math
 import re
 import warnings
 
@@ -7,6 +8,8 @@ from gridrun.spec.errors import InvalidInput
 from gridrun.spec.metrics import LONGEST_NAME, is_metric_name
 
 LONGEST_PATTERN = 1000
+# The library that applies a pattern writes each counted repeat out, and nested ones multiply.
+_MOST_REPEATS = 100_000
 _EXAMPLE = r"--metric 'score=final score (\S+)'"
 
 
@@ -26,6 +29,10 @@ def check_pattern(name: str, regex: str) -> None:
             f"The pattern of --metric {name} is not a regular expression: {error}. "
             f"Write it as for Python's re, as in {_EXAMPLE}."
         ) from None
+    if math.prod(int(count) or 1 for count in re.findall(r"\{([0-9]+)[,}]", regex)) > _MOST_REPEATS:
+        raise InvalidInput(
+            f"The pattern of --metric {name} counts too many repeats. Write + in place of {{N}}."
+        )
     if value_group(pattern) is None:
         raise InvalidInput(
             f"The pattern of --metric {name} has no group for the value. "

@@ -7,7 +7,7 @@ from typing import NamedTuple
 Add = Callable[[str, float, float | None], None]
 
 _MOST_BARS = 16
-_MOST_VALUES = 1000
+MOST_VALUES = 1000
 
 
 class Drawing(NamedTuple):
@@ -81,7 +81,7 @@ class Bars:
     def _give(self, bar: _Bar) -> None:
         for name, value in bar.values.items():
             is_correction = bar.last.epoch is not None and not same(bar.given.get(name), value)
-            if is_correction or (name not in bar.given and len(bar.given) < _MOST_VALUES):
+            if is_correction or (name not in bar.given and len(bar.given) < MOST_VALUES):
                 self._add(name, value, bar.last.epoch)
         if bar.values:
             bar.given = bar.values
@@ -94,79 +94,6 @@ def _is_another(last: Drawing, drawing: Drawing) -> bool:
         or drawing.n < last.n
         or bool(last.values and not drawing.n + len(drawing.values))
     )
-
-
-class LightningBar:
-    """Its suffix keeps every value until it is logged again, so most of what it shows is stale."""
-
-    def __init__(self, add: Add) -> None:
-        self._add = add
-        self._shown: dict[str, float] = {}
-        self._of_validation: set[str] = set()
-        self._last: Drawing | None = None
-        self._begin()
-
-    def _begin(self) -> None:
-        self._changed: set[str] = set()
-        self._given: dict[str, float] = {}
-        self._is_validating = self._has_validated = self._is_fresh = self._is_lone = False
-
-    def draw(self, drawing: Drawing, *, may_be_lone: bool = False) -> None:
-        """Away from a terminal rich draws a bar once, when it is over."""
-        last = self._last
-        if last is None or last.epoch != drawing.epoch or drawing.n < last.n:
-            self.finish()
-            self._is_lone = may_be_lone and drawing.n > 0
-        else:
-            self._is_lone = False
-        self._last = drawing
-        self._is_fresh = self._has_validated and not self._is_validating
-        self.show(drawing.values)
-
-    def show(self, values: dict[str, float]) -> None:
-        for name, value in values.items():
-            if name in self._shown:
-                if not same(self._shown[name], value):
-                    self._changed.add(name)
-            elif len(self._shown) >= _MOST_VALUES:
-                continue
-            elif self._has_validated or "val" in name.lower().replace("value", ""):
-                self._of_validation.add(name)  # before any validation, it is the sanity check's
-            self._shown[name] = value
-
-    def validate(self, *, is_nested: bool) -> None:
-        """A nested bar is erased at its end. Some versions go on drawing the epoch's till then."""
-        self._has_validated, self._is_fresh, self._is_validating = True, False, is_nested
-        self._is_at_end = is_nested and self._last is not None and self._last.is_full
-
-    def erase(self) -> None:
-        self._is_validating = False
-
-    def settle(self) -> None:
-        if self._last and self._last.is_full:
-            is_validated = self._is_fresh and self._is_at_end
-            for name in self._shown:
-                if name in self._of_validation:
-                    if self._is_lone or is_validated:
-                        self._give(name, only_if_changed=not self._is_lone and "_epoch" in name)
-                else:
-                    self._give(name, only_if_changed=not self._is_lone)
-
-    def finish(self) -> None:
-        """The epoch is over."""
-        if self._last and self._last.n:
-            for name in self._shown:
-                is_logged = self._is_fresh if name in self._of_validation else self._last.is_full
-                self._give(name, only_if_changed=not (is_logged or self._is_lone))
-        self._last = None
-        self._begin()
-
-    def _give(self, name: str, *, only_if_changed: bool) -> None:
-        value = self._shown[name]
-        is_due = name in self._changed or not only_if_changed
-        if self._last and is_due and not same(self._given.get(name), value):
-            self._given[name] = value
-            self._add(name, value, self._last.epoch)
 
 
 class KerasBar:

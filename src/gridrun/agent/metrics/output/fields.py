@@ -15,12 +15,13 @@ _MOST_WORDS = 4
 _DEEPEST = 4
 
 _SPECIAL = r"(?i:nan|inf(?:inity)?+)(?![\w/])"
+_WRAPPER = r"[\w.]{0,12}(?:[Tt]ensor|[Aa]rray|float0?+|int0)\("
 _VALUE = rf"""
-    (?P<wrapper> (?:[\w.]{{0,12}}(?:[Tt]ensor|[Aa]rray|float0?+|int0)\(\[?+) )?+
+    (?P<wrapper> {_WRAPPER} \[?+ )?+
     (?P<value> [-+]?+ (?: 0(?:\.0)?+ | \.0 | {_SPECIAL} ) )
     (?(wrapper) \.?+ (?:\]|(?=\)|,\ ?[a-z])) [^()]{{0,80}}+ \) )
 """
-_WORD = rf"(?!{_SPECIAL}) [^\W\d][\w/@.\-]*+"
+_WORD = rf"(?!{_SPECIAL}|{_WRAPPER}) [^\W\d][\w/@.\-]*+"
 # A run of words is consumed whether or not a value follows, so no text is scanned twice.
 _PAIR = re.compile(
     rf"""(?<![\w/@.\-]) (?P<words> {_WORD} (?:\ {_WORD})*+ ) (?:\ ?\(%\))?+
@@ -40,9 +41,9 @@ _DICT_START = re.compile(r"""\{\ ?["']|^\s*+["'][^"']++["']:""")
 _COUNT = r"0(?:\.0|(?:,0)++(?!\.0))?+"
 _COUNTER = re.compile(
     rf"""(?<![\w/@.\-])
-    (?: (?P<name> (?:global[ _]|train[_/]|trainer/global_|total_|num_|current_)?+
-            (?: (?:time)?steps?|iter(?:ation|s)?|itr?|updates?|epoch|ep|episode|round
-              | batch(?:_idx)? ) )
+    (?: (?P<name> (?:global[ _]|train[_/]|trainer/global_|current_)?+
+            (?: step|iter(?:ation)?|itr?|update|epoch|ep|episode|round|batch(?:_idx)?
+              | (?:total_)?timesteps?|num_updates ) )
         \ *+ [=:\#]?+ \ *+ [\[(]?+ \ *+ (?P<n>{_COUNT})
         (?: \ *+ (?:/|of) \ *+ (?P<total>{_COUNT}) )?+ (?![\w%]|\.0)
       | (?P<part>{_COUNT}) \ *+/\ *+ (?P<whole>{_COUNT}) (?: \ batches | (?=\ ?[\]|]|\ \(0) )
@@ -50,9 +51,10 @@ _COUNTER = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _COUNTER_NAME = re.compile(
-    r"(?:(?:train|trainer)[_/])?(?:(?P<global>(?:global|total|num)_(?:(?:time)?steps?|updates|iter))"
-    r"|(?P<step>_?(?:time)?steps?|iter(?:ation|s)?|itr?|updates?)"
-    r"|(?P<epoch>(?:current_)?(?:epoch|ep|episode|round))|(?P<batch>batch(?:_idx)?))"
+    r"(?:(?:train|trainer)[_/])?(?:current_)?"
+    r"(?:(?P<global>global_step|(?:total_)?timesteps?|num_updates)"
+    r"|(?P<step>_?step|iter(?:ation)?|itr?|update)"
+    r"|(?P<epoch>epoch|ep|episode|round)|(?P<batch>batch(?:_idx)?))"
 )
 _CHUNK = re.compile(r"[^\s,;'\"|\[\]()]++")
 _PLACE = re.compile(
@@ -63,11 +65,10 @@ _CLOCK = re.compile(
     r"`[^`]*+`|(?<![\w@.\-])(?:0-0-0(?:T0:0:0)?+|0/0/0|0:0(?::0)?+(?!\.0\b(?<!:0:0\.0)))(?:[.,]0)?+"
 )
 _BRACKET = re.compile(r"[()]")
-_CALLED = re.compile(
-    r"(?<![\w.])[A-Za-z_][\w.]*+\((?!\[?[-+]?(?:\.?0|nan|inf)[^()=]*+(?:grad_fn|device|dtype)=)"
-)
-_LABEL = re.compile(r"(?<![\w/])([A-Za-z]++)(?=\]|:|\ ?\||\ -\ )")
+_CALLED = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*+(?<![Tt]ensor)(?<![Aa]rray)\(")
+_LABEL = re.compile(r"(?<![\w/])([A-Za-z]++)(?=\]|:|\ ?\|)")
 _NEXT_WORD = re.compile(r" ?([^\W\d][\w/]*+)")
+_ADDRESS = re.compile(r"(?:[\w\-]++ )*+[\w\-]++\.[\w.\-]++:0")
 _SENTENCE = re.compile(r"\b(Accuracy) of the [^:]{1,60}+: (0(?:\.0)?+) ?%")
 
 
@@ -98,7 +99,7 @@ def fields_in(shape: str, start: int, end: int) -> Fields:
         found.pairs.append(Pair([sentence.span(1)], sentence.span(2)))
         text = _SENTENCE.sub(_blank, text)
     text = _COUNTER.sub(lambda match: _take_counter(match, found), text)
-    found.pairs += _with_phases(text, _pairs(text, is_record=bool(found.counters)))
+    found.pairs += _with_phases(text, _pairs(text, has_counter=bool(found.counters)))
     found.pairs = [pair for pair in found.pairs if not words.is_no_metric(name_in(shape, pair))]
     return found
 
@@ -172,43 +173,42 @@ def _take_counter(match: re.Match[str], found: Fields) -> str:
     return _blank(match)
 
 
-def _pairs(text: str, *, is_record: bool) -> list[Pair]:
-    matches = list(_PAIR.finditer(text))
-    valued = [match for match in matches if match["value"]]
-    starts = {match.start() for match in valued}
-    is_record = is_record or len(valued) > 1
+def _pairs(text: str, *, has_counter: bool) -> list[Pair]:
+    runs = list(_PAIR.finditer(text))
+    starts = {match.start() for match in runs if match["value"]}
     pairs = []
-    for match in valued:
-        is_whole_number = match["value"].lstrip("+-") == "0" and not match["percent"]
+    for match in runs:
+        if not match["value"]:
+            continue
+        is_whole = match["value"].lstrip("+-") == "0" and not match["percent"]
         following = _NEXT_WORD.match(text, match.end())
-        runs_on = following is not None and following.start(1) not in starts
-        if following and runs_on:
-            word = following[1].lower()
-            if is_whole_number or word in words.UNITS or "/" in word:
-                continue
+        after = following[1].lower() if following and following.start(1) not in starts else ""
+        if after in words.UNITS or "/" in after:
+            continue
+        if is_whole and (after or _ADDRESS.match(text, match.start(), match.end())):
+            continue
         spans = _last_clause(match)
         said = [text[start:end].lower() for start, end in spans]
-        if match["sign"]:
-            count = _words_of_name(said, is_label=match["sign"] == ":")
-        else:
-            if len(said) > 1 and said[-1] in words.LINKS:
-                del said[-1], spans[-1]
-            elif not said or not words.is_measure(said[-1]):
-                is_alone = len(matches) == 1 and match["words"].islower()
-                is_number = "." in match["value"] or match["percent"] or is_record
-                if runs_on or is_whole_number or not is_number or not (is_record or is_alone):
-                    continue
-                if any(word in words.PROSE or word.endswith(("ed", "ing")) for word in said):
-                    continue
-                pairs += [Pair(spans, match.span("value"))] if 0 < len(said) < _MOST_WORDS else []
-                continue
-            is_measure = words.is_measure(said[-1]) and not (
-                is_whole_number and said[-1] == "error"
-            )
-            count = _words_of_name(said, is_label=True) if is_measure else 0
+        if not match["sign"] and len(said) > 1 and said[-1] in words.LINKS:
+            del said[-1], spans[-1]
+            count = _words_of_name(said, is_label=True) if words.is_measure(said[-1]) else 0
+        elif match["sign"] or (said and words.is_measure(said[-1])):
+            is_failure = is_whole and said[-1:] == ["error"] and match["sign"] != "="
+            count = 0 if is_failure else _words_of_name(said, is_label=match["sign"] != "=")
+        else:  # only its company tells `kappa 0.5` from prose
+            is_alone = len(runs) == 1 and match["words"].islower()
+            is_field = (has_counter or len(starts) > 1 or is_alone) and not (is_whole or after)
+            count = len(said) if is_field and len(said) < _MOST_WORDS and not _is_prose(said) else 0
         if count:
             pairs.append(Pair(spans[-count:], match.span("value")))
     return pairs
+
+
+def _is_prose(said: list[str]) -> bool:
+    return any(
+        word in words.PROSE or (word.endswith("ed") and word not in words.QUALIFIERS)
+        for word in said
+    )
 
 
 def _last_clause(match: re.Match[str]) -> list[Span]:
@@ -226,10 +226,10 @@ def _last_clause(match: re.Match[str]) -> list[Span]:
 
 def _words_of_name(said: list[str], *, is_label: bool) -> int:
     """How many of the last words name the value."""
-    if not said or said[-1] in words.PROSE:
+    if not said or (said[-1] in words.PROSE and said != ["a"]):
         return 0
     is_identifier = "_" in said[-1] or "/" in said[-1]
-    has_prose = any(word in words.PROSE or word.endswith("ed") for word in said)
+    has_prose = _is_prose(said)
     if is_label and not is_identifier and not has_prose and len(said) <= _MOST_WORDS:
         return len(said)
     if has_prose and not is_identifier and not words.is_measure(said[-1]):

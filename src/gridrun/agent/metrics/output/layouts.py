@@ -1,15 +1,17 @@
 """What is known of all the lines of one shape."""
 
 import enum
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gridrun.agent.metrics.output import shapes
+from gridrun.agent.metrics.output import shapes, words
 from gridrun.agent.metrics.output.shapes import Name, Number, Slot
 
 _MOST_BYTES = 1 << 20  # of the keys of each cache
 _BYTES_FOR_EACH = 100
-_MARKS = (b"0", b"nan", b"inf", b"NaN", b"Inf", b"NAN", b"INF", b"Traceback", b" metric")
+_MARK = re.compile(rb"0|nan\b|inf\b|NaN|Inf|NAN|INF|Traceback|metric|\($|\{$")
+_SIGN = re.compile(rb"=|:|\.0|0 ?[%/]|nan\b|inf\b|NaN|Inf|NAN|INF|metric|\($|\{$")
 
 
 class Kind(enum.Enum):
@@ -61,7 +63,9 @@ class Layouts(dict[bytes, Layout]):
         self._bytes = self._shape_bytes = 0
 
     def __missing__(self, zeroed: bytes) -> Layout:
-        if any(map(zeroed.__contains__, _MARKS)) or zeroed.endswith((b"(", b"{")):
+        if _MARK.search(zeroed) and (
+            _SIGN.search(zeroed) or words.is_measure(zeroed.decode(errors="replace"))
+        ):
             shape = shapes.shape_of(zeroed)
             layout = self._by_shape.get(shape) or self._study(shape)
         else:
@@ -74,7 +78,7 @@ class Layouts(dict[bytes, Layout]):
         return layout
 
     def _study(self, shape: bytes) -> Layout:
-        # Its patterns take long to compile, and many scripts print no number.
+        # Its patterns take long to compile, and many scripts print no metric.
         from gridrun.agent.metrics.output.study import layout_of
 
         self._shape_bytes += len(shape) + _BYTES_FOR_EACH

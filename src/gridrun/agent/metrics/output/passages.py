@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator
 
 from gridrun.agent.metrics.output.bars import Add
 from gridrun.agent.metrics.output.shapes import to_float
+from gridrun.agent.metrics.output.words import is_no_metric
 
 Passage = Generator[None, str, None]
 
@@ -51,8 +52,6 @@ def table(heading: str, add: Add) -> Passage:
 
 def summary(add: Add) -> Passage:
     """What `log_metrics` of Transformers prints, in the order of the alphabet."""
-    from gridrun.agent.metrics.output.words import is_no_metric
-
     epoch = None
     while row := re.fullmatch(r"  (\S++) ++= ++(\S++)", (yield)):
         if row[1] == "epoch":

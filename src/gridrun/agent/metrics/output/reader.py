@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from gridrun.agent.metrics.curves import Curves
 from gridrun.agent.metrics.output import passages
-from gridrun.agent.metrics.output.bars import Bars, Drawing, KerasBar, LightningBar
+from gridrun.agent.metrics.output.bars import Bars, Drawing, KerasBar
 from gridrun.agent.metrics.output.batch import Batch, rank_in
 from gridrun.agent.metrics.output.layouts import NOTHING, Kind, Layout, Layouts
+from gridrun.agent.metrics.output.lightning import LightningBar
 from gridrun.agent.metrics.output.lines import Lines
 from gridrun.agent.metrics.output.points import Points
 from gridrun.agent.metrics.output.shapes import TOKENS_ONLY, ZEROED, number, spelled
@@ -124,9 +125,9 @@ class OutputReader:
         elif layout.kind is Kind.KERAS:
             self._keras.draw(drawing, ends_line=ends_line)
         elif layout.kind is Kind.RICH and drawing.epoch is None:
-            self._lightning.validate(is_nested=False)
+            self._lightning.validate()
         elif layout.kind is Kind.RICH:
-            self._lightning.draw(drawing, may_be_lone=True)
+            self._lightning.draw(drawing, is_rich=True)
             self._begin(passages.wrapped_suffix(_text(line), self._lightning.show))
         elif not self._is_lightnings(drawing, line):
             self._bars.draw(drawing, counts_epochs=layout.counts_epochs)
@@ -137,7 +138,7 @@ class OutputReader:
             if ends_line:
                 self._lightning.settle()
         else:
-            self._lightning.validate(is_nested=True)
+            self._lightning.validate()
 
     def _is_lightnings(self, drawing: Drawing, line: bytes) -> bool:
         is_first = drawing.title == "Training" and drawing.total is None and not drawing.n

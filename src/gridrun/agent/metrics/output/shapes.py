@@ -14,14 +14,13 @@ Span = tuple[int, int]
 
 ZEROED = bytes.maketrans(b"123456789", b"000000000")
 TOKENS_ONLY = bytes(byte if byte in b"0123456789.eE+-\n" else 32 for byte in range(256))
+_EXPONENT = re.compile(rb"0(?:\.0)?[eE][-+]?0")
 
 
 def shape_of(zeroed: bytes) -> bytes:
-    while b"00" in zeroed:
+    while zeroed.find(b"00") >= 0:  # for bytes, `in` is slower
         zeroed = zeroed.replace(b"00000", b"0").replace(b"00", b"0")
-    for exponent in (b"0e-0", b"0e+0", b"0E-0", b"0E+0", b"0e0"):
-        if exponent in zeroed:
-            zeroed = zeroed.replace(b"." + exponent, b".0").replace(exponent, b"0.0")
+    zeroed = _EXPONENT.sub(b"0.0", zeroed)
     # Or a line of n numbers could have 2^n shapes.
     return zeroed.replace(b" -0", b" 0").replace(b"=-0", b"=0").replace(b":-0", b":0")
 

@@ -39,6 +39,8 @@ _NOT_OF_TRAINING = re.compile(
     |'\ reached\ \S++\ \(best\ """,
     re.VERBOSE,
 )
+_LONGEST_PREFIX = 120
+_LOGGING = re.compile(r"\b(?:INFO|DEBUG)\b(?::[\w.]++:(?! ?0)|[ |]++[\w.]++:[\w<>]++:0 -)?")
 _MAY_HAVE_A_VALUE = re.compile(r"[=: \t(\[\"'][-+]?+(?:\.?0|(?i:nan|inf)(?![a-hj-z]))")
 
 
@@ -64,6 +66,8 @@ def layout_of(text: str) -> Layout:
 def _plain(shape: Shape, start: int) -> Layout:
     if _NOT_OF_TRAINING.search(shape.text[start:]):
         return NOTHING
+    if prefix := _LOGGING.search(shape.text, start, start + _LONGEST_PREFIX):
+        start = prefix.end()
     layout = _layout(Kind.PLAIN, shape, fields_in(shape.text, start, len(shape.text)))
     return layout if layout.metrics else NOTHING
 

@@ -16,7 +16,7 @@ QUALIFIERS = PHASES | _set(
 LEVELS = _set("info debug notice")
 PROSE = _set(
     "a an the is are was were be has have had to from by of in on at for with than and or not "
-    "after before about over under into using took takes got found"
+    "after before about over under into using loading saving took takes got found"
 )
 LINKS = _set("is was of")
 UNITS = _set(
@@ -34,9 +34,9 @@ _NO_METRICS = _set(
     "time times timestamp ts date datetime elapsed eta remaining runtime duration took walltime "
     "dt ms sec secs second seconds minutes hours throughput speed fps sps ips wps ups version "
     "port pid rank errno exitcode line lineno seed params parameters flops flos modules device "
-    "host address addr ip url path id"
+    "localhost host address addr ip url path id"
 )
-_NOT_THESE = _set("v_num world_size exit_code return_code status_code total_flos") | SOFTWARE
+_NOT_THESE = _set("data v_num world_size exit_code return_code status_code total_flos") | SOFTWARE
 _PARTS = re.compile(r"[^\W_]+")
 
 
