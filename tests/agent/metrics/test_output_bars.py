@@ -1,4 +1,4 @@
-"""output_data holds what Lightning 2.6, Transformers 5, Keras 3 and tqdm 4 printed for tiny models."""
+"""output_data holds what Lightning 2.6, Transformers 5, Keras 3 and tqdm 4 really printed."""
 
 from pathlib import Path
 

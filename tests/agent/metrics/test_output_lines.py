@@ -84,6 +84,11 @@ UNDERSTOOD = [
     ("loss=0.5 saved to out/epoch=3-acc=0.9.ckpt in 3.5 s", None, {"loss": 0.5}),
     ("rank_loss=0.5 step_time=0.25 eta: 0:01:02", None, {"rank_loss": 0.5}),
     ("train/loss=0.5 lr=0.1 (warmup)", None, {"train/loss": 0.5, "lr": 0.1}),
+    ("Training loss (for one batch) at step 200: 0.9", 200, {"Training_loss": 0.9}),
+    ("Validation loss after epoch 3: 0.5", 3, {"Validation_loss": 0.5}),
+    ("Mean squared error: 2548.5", None, {"Mean_squared_error": 2548.5}),
+    ("|    ep_rew_mean     | -21.5     |", None, {"ep_rew_mean": -21.5}),
+    ("steps=1000 lr=0.1", None, {"steps": 1000, "lr": 0.1}),
     ("précision: 0.5", None, {"précision": 0.5}),
 ]
 
@@ -109,6 +114,7 @@ torch=2.1.0 transformers: 4.40.1
 Listening on 127.0.0.1:8080
 master: 10.0.0.1 port=29500
 localhost:6006
+node.example.org:8080
 Using device cuda:0
 device: cuda:1
 See https://example.org/runs?id=3&lr=0.1

@@ -24,12 +24,10 @@ FORMS = [
     "\rEpoch {k}: 10%|# | {k}/2 [00:01<00:02, 3.5it/s, loss={x:.2f}]\x1b[A",
 ]
 SCRAPS = [
-    *"0 1 9 . , e E - + = : / % | [ ] ( ) {{ }} \" ' ` \\ @ _ ━ │ é \r \n \t \b \0 \x1b \x1b[A".split(
-        " "
-    ),
+    *"019.,eE-+=:/%|[](){}\"'`\\@_━│é\r\n\t\b\0\x1b",
     *("loss", "step", "epoch", "Epoch 1/2", "nan", "inf", "tensor(", "val", "[rank1]: ", "9" * 400),
     *(" ", " ", "1e5", "0.5", "a=", "a: ", '{"a": ', "| 1/2 [00:01<00:02, 3.5it/s", "1/1 - 0s - "),
-    *("Test metric", "Epoch 1/2 ━ 1/1 0:00:00 ", "Epoch ", "INFO ", "\n"),
+    *("Test metric", "Epoch 1/2 ━ 1/1 0:00:00 ", "Epoch ", "INFO ", "\x1b[A", "\n"),
 ]
 
 
@@ -99,8 +97,7 @@ def test_memory_stays_bounded_for_endless_lines_and_shapes():
         for _ in range(200):
             printed.feed(b"a=1 " * 16000)
         for _ in range(2000):
-            printed.feed("\n" + "".join(rng.choices("ab", k=20)) + "~" * 4000 + ":")
-            printed.feed("1")
+            printed.feed("\n" + "".join(rng.choices("ab", k=20)) + "=" + "~" * 4000 + "1")
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -24,7 +24,7 @@ _VALUE = rf"""
 _WORD = rf"(?!{_SPECIAL}|{_WRAPPER}) [^\W\d][\w/@.\-]*+"
 # A run of words is consumed whether or not a value follows, so no text is scanned twice.
 _PAIR = re.compile(
-    rf"""(?<![\w/@.\-]) (?P<words> {_WORD} (?:\ {_WORD})*+ ) (?:\ ?\(%\))?+
+    rf"""(?<![\w/@.\-]) (?<!\w') (?P<words> {_WORD} (?:\ {_WORD})*+ ) (?:\ ?\(%\))?+
     (?: (?: [ \t]*+ (?P<sign>[=:]) )?+ [ \t]*+
         (?: 0/0\ ?\((?=0(?:\.0)?%) )?+ {_VALUE} (?P<percent>\ ?%)?+
         (?! [\w/^*] | [.:\-]0 | (?<!\.0),0 | \ ?/\ ?0 )
@@ -33,12 +33,13 @@ _PAIR = re.compile(
 )
 _IN_DICT = re.compile(
     rf"""(?P<key> "(?:[^"\\]|\\.)*+"?+ | '[^']*+'?+ )
-    (?: \ ?:\ *+ (?: (?P<nested>\{{) | (?P<quote>["']?+) {_VALUE} %?+ (?P=quote) (?=\s*+(?:[,}}]|$)) ) )?
+    (?: \ ?:\ *+ (?: (?P<nested>\{{)
+                  | (?P<quote>["']?+) {_VALUE} %?+ (?P=quote) (?=\s*+(?:[,}}]|$)) ) )?
     | [{{}}\[\]]""",
     re.VERBOSE,
 )
 _DICT_START = re.compile(r"""\{\ ?["']|^\s*+["'][^"']++["']:""")
-_COUNT = r"0(?:\.0|(?:,0)++(?!\.0))?+"
+_COUNT = r"0(?:\.0|(?:,0){1,4}+(?!\.0))?+"
 _COUNTER = re.compile(
     rf"""(?<![\w/@.\-])
     (?: (?P<name> (?:global[ _]|train[_/]|trainer/global_|current_)?+
@@ -69,6 +70,10 @@ _CALLED = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*+(?<![Tt]ensor)(?<![Aa]rray)\(")
 _LABEL = re.compile(r"(?<![\w/])([A-Za-z]++)(?=\]|:|\ ?\|)")
 _NEXT_WORD = re.compile(r" ?([^\W\d][\w/]*+)")
 _ADDRESS = re.compile(r"(?:[\w\-]++ )*+[\w\-]++\.[\w.\-]++:0")
+_WHEN = re.compile(
+    r"(?: \([a-z ]{1,40}+\))?+ (?:at|after|for|in|on) (step|iteration|epoch) (0)(?=: )"
+)
+_ROW = re.compile(r"\| ++(?P<name>[^\W\d][\w/@.\-]*+) ++\| ++(?P<value>0(?:\.0)?+) ++\|\s*+")
 _SENTENCE = re.compile(r"\b(Accuracy) of the [^:]{1,60}+: (0(?:\.0)?+) ?%")
 
 
@@ -98,6 +103,11 @@ def fields_in(shape: str, start: int, end: int) -> Fields:
     if sentence := _SENTENCE.search(text):
         found.pairs.append(Pair([sentence.span(1)], sentence.span(2)))
         text = _SENTENCE.sub(_blank, text)
+    if when := _WHEN.search(text):  # Loss at step 100: 0.5
+        found.counters.setdefault("epoch" if when[1] == "epoch" else "step", Counter(when.span(2)))
+        text = text[: when.start()] + " " * len(when[0]) + text[when.end() :]
+    if (row := _ROW.fullmatch(text, start)) and not _counter_kind(row["name"]):
+        found.pairs.append(Pair([row.span("name")], row.span("value")))
     text = _COUNTER.sub(lambda match: _take_counter(match, found), text)
     found.pairs += _with_phases(text, _pairs(text, has_counter=bool(found.counters)))
     found.pairs = [pair for pair in found.pairs if not words.is_no_metric(name_in(shape, pair))]

@@ -16,7 +16,8 @@ _TQDM = re.compile(
     re.VERBOSE,
 )
 _RICH = re.compile(
-    r"(?P<title>Epoch (?P<epoch>0)(?:/-?0)?+|Validation) ++[━╸╺ -]*+(?P<n>0)/(?P<total>0)?+\S*+ ++0:0:0"
+    r"(?P<title>Epoch (?P<epoch>0)(?:/-?0)?+|Validation)"
+    r" ++[━╸╺ -]*+(?P<n>0)/(?P<total>0)?+\S*+ ++0:0:0"
 )
 _KERAS = re.compile(
     r" *+(?P<n>0)/(?:(?P<total>0)|Unknown) (?:(?P<bar>━|\[[=>.]++\])|(?:- )?0m?s\b)"
@@ -97,7 +98,7 @@ def _tqdm(shape: Shape, start: int, bar: re.Match[str]) -> Layout:
     found.pairs += suffix.pairs
     epoch = found.counters.get("epoch") or suffix.counters.get("epoch")
     found.counters = {"epoch": epoch} if epoch else {}
-    named = [word for word in re.finditer(r"[A-Za-z]+", title)][:3]
+    named = list(re.finditer(r"[A-Za-z]+", title))[:3]
     is_label = not found.pairs or found.pairs[0].name[0][0] >= bar.start()
     if is_label and (label := next((w for w in named if w[0].lower() in words.HELD_OUT), None)):
         # Or its `loss` would take the place of the training bar's.

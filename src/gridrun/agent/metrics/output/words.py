@@ -11,7 +11,8 @@ HELD_OUT = _set("val valid validation validating dev test testing eval evaluatio
 PHASES = HELD_OUT | _set("train training")
 QUALIFIERS = PHASES | _set(
     "avg average mean median min max best final total running current last ema top-0 top0 macro "
-    "micro weighted balanced grad gradient learning batch epoch step episode policy value"
+    "root squared absolute micro weighted balanced grad gradient learning batch epoch step "
+    "episode policy value"
 )
 LEVELS = _set("info debug notice")
 PROSE = _set(
