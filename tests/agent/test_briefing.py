@@ -13,7 +13,8 @@ from gridrun.spec.protocol import Briefing
 
 
 def briefing(portable=True, **changes):
-    spec = SimpleNamespace(environment=SimpleNamespace(portable=portable), env={"MINE": None})
+    plan = SimpleNamespace(portable=portable)
+    spec = SimpleNamespace(environment=plan, env={"MINE": None}, workdir=None)
     plain = Briefing(run_name="r", owner="alice", team="t", spec=spec, variables={"MINE": "theirs"})
     return dataclasses.replace(plain, **changes)
 
