@@ -104,6 +104,8 @@ def _ended(pod: Object) -> Observation | None:
 def _exited(pod: Object, name: str, end: Object) -> Observation:
     lines, spec = (end.get("message") or "").strip().splitlines(), _container(pod, name)
     words = lines[-1] if lines else ""
+    if end.get("reason") == "OOMKilled" and name != MAIN:
+        return Observation(Phase.ENDED, f"its helper {name} ran out of memory on {_node(pod)}")
     if end.get("reason") == "OOMKilled" or words.startswith("out of memory"):
         return complaints.out_of_memory(dig(spec, "resources", "limits", "memory"), _node(pod))
     if "exec format error" in words.lower():
