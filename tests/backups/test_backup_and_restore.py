@@ -125,6 +125,10 @@ def test_a_personal_installation_moves_onto_a_shared_server_in_use(personal, pos
         taken = server.admin.json("admin", "backup", "shared.tar")
         assert (taken["counts"]["runs"], taken["warnings"]) == (3, [])
 
+        # Restored beside these objects, a second server would take them for its own to delete.
+        second = server.command(database="", port=0, data_dir=tmp_path / "second")
+        assert "a prefix of its own" in server.machine(*second, status=1).stderr
+
 
 def test_a_personal_backup_fills_a_new_home_in_spite_of_a_damaged_pack(personal, tmp_path):
     with contextlib.closing(Grid(tmp_path / "home", tmp_path / "project")) as grid:
@@ -179,6 +183,25 @@ def test_a_backup_of_an_older_revision_is_migrated(personal, shared, tmp_path):
     shared.admin("admin", "restore", file, "--owner", owner.name)
     owner.write("old.sh", "true")
     assert owner.run("old.sh")["name"] == "old-42"
+
+
+def test_a_deleted_run_comes_back_but_not_its_revoked_link_or_an_old_secret(tmp_path):
+    with SharedServer(tmp_path) as server:
+        admin = server.admin
+        admin.api("PATCH", "/api/v1/policy", {"local": True})
+        admin.api("PUT", "/api/v1/secrets/TOKEN", {"value": "leaked"})
+        admin.write("work.sh", "echo kept | tee result")
+        admin.run("--name", "first", "work.sh")
+        link = admin.json("artifacts", "first", "--link")
+        admin("admin", "backup", file := tmp_path / "backup.tar")
+        admin.api("DELETE", f"/internal/v1/links/{link['id']}")
+        admin.api("DELETE", "/api/v1/runs/first")
+        replaced = admin.api("PUT", "/api/v1/secrets/TOKEN", {"value": SECRET})
+
+        assert admin.json("admin", "restore", file)["counts"]["runs"] == 1
+        assert admin.logs("first") == "kept\n"
+        assert admin.api("GET", "/api/v1/secrets") == [replaced]
+        assert admin.api("GET", "/internal/v1/links") == []
 
 
 def test_a_shared_server_in_mid_sweep_comes_back_on_a_new_one(tmp_path, postgres):

@@ -124,7 +124,7 @@ def test_an_evicted_script_gets_its_grace_and_goes_on_from_what_it_saved(kube):
     (pod,) = kube.running_pods()
     kube.evict(pod)
     kube.grid("wait", name)
-    assert kube.grid.logs(f"{name}-exp0", "--attempt", "2") == "kept\n"
+    assert kube.grid.logs(f"{name}-exp0", "--attempt", "2").endswith("\nkept\n")
     assert (
         f"was evicted from {pod['spec']['nodeName']}" in kube.grid("status", f"{name}-exp0").stdout
     )
@@ -166,7 +166,7 @@ def test_a_group_that_lacks_a_machine_never_starts_and_names_the_node(kube):
 
 
 def test_two_groups_that_each_need_the_whole_cluster_take_turns(kube):
-    kube.grid.write("where.sh", 'echo "$NODE_RANK" >rank')
+    kube.grid.write("where.sh", 'echo "$GRID_NODE_RANK" >rank')
     other = kube.server.person(kube.grid.team)
     other.write("where.sh", "true")
     starting = [
