@@ -7,8 +7,8 @@ from html import escape
 
 from sweeps import Sweep
 
-WIDTH, HEIGHT = 680, 380
-LEFT, RIGHT, TOP, BOTTOM = 64, 660, 16, 332
+WIDTH, HEIGHT = 680, 410
+LEFT, RIGHT, TOP, BOTTOM = 64, 660, 56, 362
 FIRST_EPOCH = 30
 # Each of Optuna's lines is dashed, in the colour of the strategy that it is the peer of.
 STYLES = (
@@ -56,12 +56,12 @@ def as_svg(results: dict[str, list[Sweep]]) -> str:
         end = max(FIRST_EPOCH, len(curve))
         spaced = {round(FIRST_EPOCH * (end / FIRST_EPOCH) ** (n / 80)) for n in range(81)}
         points = " ".join(f"{x(at)},{y(curve[:at][-1])}" for at in sorted(spaced))
-        level = TOP + 16 + 19 * row
+        left, level = LEFT + (0, 150, 330)[row // 2], 16 + 19 * (row % 2)
         parts += [
             f'<polyline points="{points}" fill="none" {pen} clip-path="url(#frame)"/>',
             f'<circle cx="{x(end)}" cy="{y(curve[-1])}" r="3.5" fill="{colour}"/>',
-            f'<path d="M{RIGHT - 205} {level}h24" {pen}/>',
-            text(RIGHT - 175, level + 4, name, "start"),
+            f'<path d="M{left} {level}h24" {pen}/>',
+            text(left + 30, level + 4, name, "start"),
         ]
     return "\n".join([*parts, "</svg>\n"])
 

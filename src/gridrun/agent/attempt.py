@@ -102,7 +102,7 @@ class Attempt:
                 artifacts = keeper.store(changes, self._notes.append)
             finally:
                 stretches = metrics.finish()
-                self._notes += filter(None, [metrics.fault])
+                self._notes += metrics.notes
         for note in self._notes:
             self._say(note)
         if self._outcome.cause in ("preempted", "lost"):

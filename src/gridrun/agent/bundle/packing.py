@@ -25,7 +25,7 @@ from gridrun.spec.errors import GridError
 
 DEPENDENCIES = (
     *("blake3", "msgspec", "obstore", "packaging", "platformdirs", "psutil", "pyyaml"),
-    "typing_extensions",
+    *("regex", "typing_extensions"),
 )
 _OUR_PARTS = ("agent", "client", "snapshots", "spec")
 _UNUSED = re.compile(

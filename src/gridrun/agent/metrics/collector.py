@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from gridrun.agent.metrics.curves import Curves
 from gridrun.agent.metrics.files import may_hold_metrics
-from gridrun.agent.metrics.output import OutputReader
 from gridrun.agent.reporting import Spool
 from gridrun.agent.workspace import Workspace
 from gridrun.spec.errors import GridError, Superseded, Unavailable
@@ -18,6 +17,7 @@ from gridrun.spec.units import KIB
 
 if TYPE_CHECKING:
     from gridrun.agent.metrics.files import FileReaders
+    from gridrun.agent.metrics.output import OutputReader
 
 _SEND_SECONDS = 1.0
 _LOOK_SECONDS = 0.25
@@ -42,7 +42,7 @@ class Collector:
         processes: int,
         send: Callable[[list[Stretch], bool], None],
     ) -> None:
-        self.fault: str | None = None  # why it gave up, which must not end the training
+        self._fault: str | None = None  # why it gave up, which must not end the training
         self._log, self._read = log, log.size
         self._workspace, self._send = workspace, send
         objective = spec.objective
@@ -52,12 +52,18 @@ class Collector:
             source: Curves(source, processes=processes, favourite=self._favourite)
             for source in Source
         }
-        matched = self._curves[Source.PATTERN]
-        self._output = OutputReader(self._curves[Source.OUTPUT], matched, spec.metric_patterns)
+        self._patterns = spec.metric_patterns
+        self._output: OutputReader | None = None
         self._files: FileReaders | None = None
         self._looked_at = workspace.last_written
         self._best: dict[str, Source] = {}
         self._unsent: list[Stretch] = []
+
+    @property
+    def notes(self) -> list[str]:
+        slow = self._output.given_up if self._output else ()
+        dropped = [f"--metric {name} was given up, as its pattern is too slow." for name in slow]
+        return [*dropped, *filter(None, [self._fault])]
 
     def inherit(self, *, is_resumed: bool) -> None:
         """Before the script starts: what the folder's files hold is not its work."""
@@ -70,7 +76,7 @@ class Collector:
     def run(self, over: threading.Event) -> None:
         sent_at, is_behind = time.monotonic(), False
         pause = _EAGER_SECONDS if self._is_eager else _LOOK_SECONDS
-        while not (over.wait(0 if is_behind else pause) or self.fault):
+        while not (over.wait(0 if is_behind else pause) or self._fault):
             with self._guarded():
                 # While the server is away, the rest waits on the disk and not in memory.
                 is_behind = not self._unsent and self._look(final=False)
@@ -87,9 +93,9 @@ class Collector:
     def finish(self) -> list[Stretch]:
         """Once the script has ended. Gives what is left, if that may ride with the report."""
         with self._guarded():
-            while not self.fault:
+            while not self._fault:
                 self._flush(patiently=True)
-                if not (is_behind := self._look(final=True)):
+                if not (is_behind := self._look(final=True)) and self._output:
                     self._output.finish()
                 self._unsent = self._take(None)
                 if not is_behind:
@@ -103,11 +109,11 @@ class Collector:
         start = self._read
         for _ in range(_BLOCKS_AT_ONCE):
             if block := self._log.read(self._read, _BLOCK):
-                self._output.feed(block)
+                self._output_reader().feed(block)
                 self._read += len(block)
             if len(block) < _BLOCK:
                 break
-        if self._read == start and not final:
+        if self._output and self._read == start and not final:
             self._output.settle()
         if (written := self._workspace.last_written) is not self._looked_at:
             self._looked_at = written
@@ -131,6 +137,14 @@ class Collector:
             self._send(self._unsent, patiently)
             self._unsent = []
 
+    def _output_reader(self) -> "OutputReader":
+        if self._output is None:
+            from gridrun.agent.metrics.output import OutputReader
+
+            found, matched = self._curves[Source.OUTPUT], self._curves[Source.PATTERN]
+            self._output = OutputReader(found, matched, self._patterns)
+        return self._output
+
     def _file_readers(self) -> "FileReaders":
         if self._files is None:
             from gridrun.agent.metrics.files import FileReaders
@@ -146,4 +160,4 @@ class Collector:
             raise
         except Exception as error:
             cause = str(error) if isinstance(error, GridError) else repr(error)
-            self.fault = f"Its metrics were not read to their end: {cause}"
+            self._fault = f"Its metrics were not read to their end: {cause}"
