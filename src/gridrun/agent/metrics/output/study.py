@@ -16,7 +16,8 @@ _TQDM = re.compile(
     re.VERBOSE,
 )
 _RICH = re.compile(
-    r"(?P<title>Epoch (?P<epoch>0)(?:/-?0)?+|Validation) ++[━╸╺ -]*+(?P<n>0)/(?P<total>0)?+\S*+ ++0:0:0"
+    r"(?P<title>Epoch (?P<epoch>0)(?:/-?0)?+|Validation)"
+    r" ++[━╸╺ -]*+(?P<n>0)/(?P<total>0)?+\S*+ ++0:0:0"
 )
 _KERAS = re.compile(
     r" *+(?P<n>0)/(?:(?P<total>0)|Unknown) (?:(?P<bar>━|\[[=>.]++\])|(?:- )?0m?s\b)"
@@ -39,6 +40,8 @@ _NOT_OF_TRAINING = re.compile(
     |'\ reached\ \S++\ \(best\ """,
     re.VERBOSE,
 )
+_LONGEST_PREFIX = 120
+_LOGGING = re.compile(r"\b(?:INFO|DEBUG)\b(?::[\w.]++:(?! ?0)|[ |]++[\w.]++:[\w<>]++:0 -)?")
 _MAY_HAVE_A_VALUE = re.compile(r"[=: \t(\[\"'][-+]?+(?:\.?0|(?i:nan|inf)(?![a-hj-z]))")
 
 
@@ -64,6 +67,8 @@ def layout_of(text: str) -> Layout:
 def _plain(shape: Shape, start: int) -> Layout:
     if _NOT_OF_TRAINING.search(shape.text[start:]):
         return NOTHING
+    if prefix := _LOGGING.search(shape.text, start, start + _LONGEST_PREFIX):
+        start = prefix.end()
     layout = _layout(Kind.PLAIN, shape, fields_in(shape.text, start, len(shape.text)))
     return layout if layout.metrics else NOTHING
 
@@ -93,7 +98,7 @@ def _tqdm(shape: Shape, start: int, bar: re.Match[str]) -> Layout:
     found.pairs += suffix.pairs
     epoch = found.counters.get("epoch") or suffix.counters.get("epoch")
     found.counters = {"epoch": epoch} if epoch else {}
-    named = [word for word in re.finditer(r"[A-Za-z]+", title)][:3]
+    named = list(re.finditer(r"[A-Za-z]+", title))[:3]
     is_label = not found.pairs or found.pairs[0].name[0][0] >= bar.start()
     if is_label and (label := next((w for w in named if w[0].lower() in words.HELD_OUT), None)):
         # Or its `loss` would take the place of the training bar's.
