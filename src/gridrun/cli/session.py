@@ -8,13 +8,14 @@ from typing import Any
 
 import click
 
-from gridrun.cli import describe, work_options
+from gridrun.cli import describe, session_access, work_options
 from gridrun.cli.completing import session_names
 from gridrun.cli.logs import to_terminal
 from gridrun.cli.output import Output, pass_output
 from gridrun.cli.work_options import switch
 from gridrun.client import session_changes as changes
 from gridrun.client.api import Client
+from gridrun.client.ssh import refresh_config
 from gridrun.client.submit.session import plan_session
 from gridrun.client.submit.submitting import admit, submit
 from gridrun.spec.sessions import MachineChange, SessionView
@@ -23,7 +24,7 @@ from gridrun.spec.units import count, format_size
 _name = click.argument("name", shell_complete=session_names)
 
 
-@click.group(invoke_without_command=True)
+@click.group(invoke_without_command=True, commands=session_access.COMMANDS)
 @click.option("--global", "team", is_flag=True, help="List your team's Sessions too.")
 @pass_output
 def session(out: Output, team: bool) -> None:
@@ -84,6 +85,7 @@ def create(out: Output, /, config: Path | None, **flags: Any) -> None:
     with plan_session(options, voice) as plan:
         client = Client.from_environment()
         name = submit(client, plan, admit(client, plan, voice), voice)
+    refresh_config(client)
     if not options.wait:
         out.result(client.sessions.get(name), f"Created {name}. `grid session` shows when it runs.")
         return

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from gridrun.client.api import Client
+from gridrun.client.ssh import refresh_config
 from gridrun.spec.errors import Conflict, NotFound, Refused
 from gridrun.spec.sessions import MachineChange, SessionView
 
@@ -48,6 +49,7 @@ def delete(client: Client, name: str, on_news: News = _no_news) -> None:
     client.sessions.delete(name)
     if view := client.sessions.settled(name, on_news=on_news):
         raise _fell_short(name, "was not deleted", view)
+    refresh_config(client)
 
 
 def change_machine(client: Client, name: str, change: MachineChange) -> list[str]:

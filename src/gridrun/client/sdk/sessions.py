@@ -12,6 +12,7 @@ from gridrun.client import session_changes as changes
 from gridrun.client.api import Client
 from gridrun.client.sdk.settings import Resources, ScratchSpace
 from gridrun.client.sdk.starting import Datastores, listed, several, store
+from gridrun.client.ssh import refresh_config, run_command
 from gridrun.client.submit.session import plan_session
 from gridrun.spec.errors import Conflict, InvalidInput, NotFound
 from gridrun.spec.options import RunOptions
@@ -179,8 +180,6 @@ class Session:
         self, command: str | Sequence[str], *, input: bytes = b""
     ) -> subprocess.CompletedProcess[bytes]:
         """Run a command in its home folder. A string is given to `sh` there; a list is not."""
-        from gridrun.client.ssh import run_command
-
         argv = ["sh", "-c", command] if isinstance(command, str) else [*map(os.fsdecode, command)]
         with Client.from_environment() as client:
             return run_command(client, self.name, argv, input=input)
@@ -197,6 +196,8 @@ class Session:
 
     def _on_stored(self, name: str) -> None:
         self._name, self._has_unused_settings = name, False
+        with Client.from_environment() as client:
+            refresh_config(client)
 
 
 def list_sessions() -> list[Session]:
