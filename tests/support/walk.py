@@ -1,6 +1,7 @@
 """A shared server's app called without a network, its people, and one member's belongings."""
 
 import asyncio
+import contextlib
 import itertools
 import json
 from functools import cached_property
@@ -14,8 +15,12 @@ from gridrun.server.api import app
 from gridrun.server.db.tables import metadata
 from gridrun.server.logs import part_id
 from gridrun.server.people.keys import insert_key
+from gridrun.server.sessions import life
+from gridrun.server.sessions.visits import new_host_key
 from gridrun.snapshots.packs import PackBuilder
+from gridrun.spec.errors import NotFound
 from gridrun.spec.names import new_id
+from gridrun.spec.run import SessionSpec
 from gridrun.spec.states import State
 from gridrun.spec.wire import encode
 from tests.support import pretend_cluster
@@ -79,6 +84,9 @@ class World:
         )
         sent, inbox = [], asyncio.Queue()
         inbox.put_nowait({"type": "http.request", "body": data})
+        if method == "SOCKET":  # it gives a status only where it is refused
+            del scope["method"]
+            scope |= {"type": "websocket", "extensions": {"websocket.http.response": {}}}
 
         async def send(message):
             sent.append(message)
@@ -219,6 +227,24 @@ class Things:
         return {"name": self.fresh, "kind": "pretend", "settings": settings}
 
     @cached_property
+    def session(self):
+        """A paused one."""
+        self._world.api("owner", "POST /internal/v1/sessions", self.session_of("owner"))
+        self._world.api("owner", f"POST /api/v1/sessions/{self.fresh}/pause")
+        return f"owner:{self.fresh}"
+
+    @cached_property
+    def ssh_key(self):
+        return self._world.api("owner", "POST /api/v1/ssh-keys", self.new_ssh_key)["id"]
+
+    new_ssh_key = property(lambda self: {"name": self.fresh, "key": new_host_key()[1]})
+
+    def session_of(self, who):
+        user = self._world.user(who) or self._owner
+        spec = {"cluster": "local", "session": SessionSpec()}
+        return self._server.submission(1, self.fresh, user=user, spec=spec)
+
+    @cached_property
     def made_link(self):
         return self._world.api("owner", "POST /internal/v1/links", self.new_link)
 
@@ -235,6 +261,10 @@ class Things:
     def clear(self):
         """Keeps the tables small, and the reconciler's work too."""
         site = self._world.site
+        for name in ("viewer", "owner", "teammate", "boss", "operator", "stranger", "rival"):
+            with contextlib.suppress(NotFound):
+                life.delete(site, self._world.user(name), self.fresh)
+                self._server.step()
         if "launch" in vars(self):
             self._server.backend.observed.pop(self.launch.placement, None)
             node_ends.end_without_report(site, self.launch.placement, 0, Observation(Phase.ENDED))
@@ -262,4 +292,6 @@ def _routes_of(router):
         if inner := getattr(route, "original_router", None):
             yield from _routes_of(inner)
         else:
-            yield from (f"{method} {route.path}" for method in route.methods)
+            yield from (
+                f"{method} {route.path}" for method in getattr(route, "methods", ["SOCKET"])
+            )

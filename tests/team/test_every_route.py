@@ -26,6 +26,7 @@ THE_TEAM = (OK, OK, OK, OK, 404, 404, 404, 401)
 ITS_MEMBERS = (403, OK, OK, OK, 404, 404, 404, 401)
 OWNER_OR_ADMIN = (403, OK, 403, OK, 404, 404, 404, 401)
 OWNER_ALONE = (403, OK, 404, 404, 404, 404, 404, 401)
+OWNER_OF_THE_TEAM = (403, OK, 403, 403, 404, 404, 404, 401)
 ITS_READERS = (OK, OK, OK, OK, 404, 404, 404, OK)
 WRITERS = (403, OK, OK, OK, OK, OK, OK, OK)
 ITS_WRITER = (403, OK, 409, 409, 409, 409, 409, 409)
@@ -120,6 +121,24 @@ ROWS = [
     Row(f"PUT {AGENT}/logs/run?offset=5", ATTEMPTS, b"more\n"),
     Row(f"PUT {AGENT}/syncs/{{unsynced}}", ATTEMPTS),
     Row(f"POST {AGENT}/report", ATTEMPTS, {"outcome": {"state": "succeeded"}}),
+    # This Attempt is no Session's, and nobody has called it.
+    Row(f"POST {AGENT}/session", ATTEMPTS, {}, ok=409),
+    Row(f"SOCKET {AGENT}/tunnel", ATTEMPTS, ok=409),
+    Row(f"SOCKET {AGENT}/tunnel/{{new_id}}", ATTEMPTS, ok=404),
+    Row(f"POST {OWN}/sessions", MEMBERS, lambda t, who: t.session_of(who)),
+    Row(f"GET {API}/sessions?team=true", SIGNED_IN),
+    Row(f"GET {API}/sessions/{{session}}", THE_TEAM),
+    Row(f"GET {OWN}/sessions/{{session}}/log", OWNER_OR_ADMIN),
+    Row(f"POST {API}/sessions/{{session}}/pause", OWNER_OR_ADMIN),
+    Row(f"POST {API}/sessions/{{session}}/resume", OWNER_OF_THE_TEAM),
+    Row(f"PATCH {API}/sessions/{{session}}", OWNER_OF_THE_TEAM, {"spot": True}),
+    Row(f"DELETE {API}/sessions/{{session}}", OWNER_OR_ADMIN),
+    # The owner gets as far as its being paused.
+    Row(f"SOCKET {OWN}/sessions/{{session}}/ssh", OWNER_OF_THE_TEAM, ok=409),
+    Row(f"SOCKET {OWN}/sessions/{{session}}/exec", OWNER_OF_THE_TEAM, ok=409),
+    Row(f"GET {API}/ssh-keys", SIGNED_IN),
+    Row(f"POST {API}/ssh-keys", MEMBERS, lambda t, _: t.new_ssh_key),
+    Row(f"DELETE {API}/ssh-keys/{{ssh_key}}", (404, *OWNER_ALONE[1:])),
     Row(f"GET {API}/secrets", SIGNED_IN),
     Row(f"PUT {API}/secrets/{{fresh}}", MEMBERS, lambda t, _: t.new_secret),
     Row(f"PUT {API}/secrets/{{fresh}}?team=true", ADMINS, lambda t, _: t.new_secret),
@@ -167,7 +186,7 @@ class Absent(dict):
 
     def __missing__(self, name):
         value = self.things[name]
-        if name in ("new_secret", "new_credential", "new_cluster"):
+        if name in ("new_secret", "new_credential", "new_cluster", "new_ssh_key"):
             return value
         if name == "new_link":
             return Things.new_link.fget(self)
@@ -178,6 +197,9 @@ class Absent(dict):
             other = value[:5] + "fe"[value[5] == "f"] + value[6:]
         self.real[str(other).encode()] = str(value).encode()
         return other
+
+    def session_of(self, who):
+        return self.things.session_of(who)
 
     def submission_of(self, who):
         return self.things.submission_of(who)

@@ -72,9 +72,8 @@ class HomeFolder:
                 before = last.get(found.path) if last else None
                 if before and lost and any(piece.pack in lost for piece in before.pieces()):
                     before = None
-                if (before and self._is_same(before, found)) or (
-                    not self._add(writer, found, at_rest=at_rest) and before
-                ):
+                is_same = before is not None and self._is_same(before, found)
+                if (is_same or not self._add(writer, found, at_rest=at_rest)) and before:
                     writer.add_entry(before)
             snapshot = writer.finish()
         self._announce(snapshot)

@@ -26,7 +26,7 @@ def tend(site: Installation, unfinished: Sequence[Row], without_machine: Collect
             conn.execute(api_keys.delete().where(ended))
     for run in awake:
         if run.queued or run.id in without_machine:
-            _give_up_if_late(site, run.id)
+            _give_up_if_late(site, run.id, lacks_machine=run.id in without_machine)
     if site.has_sessions_to_delete:
         site.has_sessions_to_delete = False
         try:
@@ -36,7 +36,7 @@ def tend(site: Installation, unfinished: Sequence[Row], without_machine: Collect
             raise
 
 
-def _give_up_if_late(site: Installation, run: str) -> None:
+def _give_up_if_late(site: Installation, run: str, *, lacks_machine: bool) -> None:
     """A resume that finds no machine leaves the Session paused."""
     late = SESSIONS.where(runs.c.id == run, sessions.c.resume_until < time.time())
     with site.db.write() as conn:
@@ -45,7 +45,7 @@ def _give_up_if_late(site: Installation, run: str) -> None:
         if session.state == State.QUEUED and session.wait_reason:
             cancel_queued(conn, run, workloads.c.id == session.workload_id)
             why = session.wait_reason
-        elif session.state == State.PENDING:
+        elif session.state == State.PENDING and lacks_machine:
             node = conn.execute(LIVE.where(placements.c.workload_id == session.workload_id)).one()
             end_attempt(conn, node, Outcome(state=State.CANCELLED), Recovery())
             why = session.reason
