@@ -12,7 +12,7 @@ RUN python3 -m venv --without-pip /opt/gridrun/venv \
  && python3 -c "import tomllib; project = tomllib.load(open('/tmp/pyproject.toml', 'rb'))['project']; \
 lines = sum(project['optional-dependencies'].values(), project['dependencies']); \
 print(*(line for line in lines if not line.startswith('gridrun')), sep='\n')" >/tmp/all.txt \
- && python3 -m pip --python /opt/gridrun/venv/bin/python install --no-cache-dir -r /tmp/all.txt \
+ && python3 -m pip --python /opt/gridrun/venv/bin/python install --no-cache-dir -r /tmp/all.txt pip \
  && rm /tmp/all.txt /tmp/pyproject.toml \
  && echo 'grid:x:10001:10001::/data:/bin/sh' >>/etc/passwd \
  && echo 'grid:x:10001:' >>/etc/group \
@@ -25,7 +25,7 @@ ARG PIP_NO_INDEX
 COPY pyproject.toml README.md deploy/gridrun-install-agent /tmp/gridrun/
 COPY src /tmp/gridrun/src
 RUN python3 -m pip --python /opt/gridrun/venv/bin/python install --no-cache-dir --no-deps /tmp/gridrun \
- && /opt/gridrun/venv/bin/python -m gridrun.agent.bundle /opt/gridrun/agent \
+ && /opt/gridrun/venv/bin/python -m gridrun.agent.bundle /opt/gridrun/agent /opt/gridrun/sessions \
  && cp /tmp/gridrun/gridrun-install-agent /opt/gridrun/venv/bin/ \
  && chmod 755 /opt/gridrun/venv/bin/gridrun-install-agent \
  && rm -r /tmp/gridrun

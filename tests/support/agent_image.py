@@ -162,10 +162,15 @@ def _source_layer():
         names += [code.relative_to(copy) for code in codes]
     python = Path(_PYTHON).resolve().name
     with tarfile.open(fileobj=(layer := io.BytesIO()), mode="w") as archive:
-        for top in (f"venv/lib/{python}/site-packages", f"agent/lib/{python}"):
+        parts = {name.parts[0] for name in names}
+        for top, its_parts in (
+            (f"venv/lib/{python}/site-packages", parts),
+            (f"agent/lib/{python}", parts - {"server", "cli", "backends"}),
+            (f"sessions/lib/{python}", {"cli"}),
+        ):
             archive.addfile(tarfile.TarInfo(f"opt/gridrun/{top}/gridrun/.wh..wh..opq"))
             for name in names:
-                if top.startswith("venv") or name.parts[0] not in ("server", "cli", "backends"):
+                if name.parts[0] in its_parts:
                     member = tarfile.TarInfo(f"opt/gridrun/{top}/gridrun/{name}")
                     member.size = len(content := (copy / name).read_bytes())
                     archive.addfile(member, io.BytesIO(content))

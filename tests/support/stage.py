@@ -24,10 +24,10 @@ from tests.support.grid import eventually
 BARE_PYTHON = os.path.realpath(sys.executable)
 # As the supervisor does, it adopts what detaches, and kills it all at its end.
 _PARENT = """
-import subprocess, sys
+import json, subprocess, sys
 from gridrun.agent import process_tree
 process_tree.adopt_orphans()
-child = subprocess.Popen(sys.argv[2:], stdin=subprocess.DEVNULL, env=__import__("json").loads(sys.argv[1]))
+child = subprocess.Popen(sys.argv[2:], stdin=subprocess.DEVNULL, env=json.loads(sys.argv[1]))
 print(child.pid, flush=True)
 sys.stdin.read()
 process_tree.kill_orphans("")

@@ -14,6 +14,7 @@ _LINKED = "/.grid/mounts"
 
 # In our own image: fills AGENT, which must be an empty folder.
 INSTALL_COMMAND = ("gridrun-install-agent", AGENT)
+FOR_SESSION = "--session"  # after that command: with what a Session needs besides
 # In the user's image: works on one Launch. If that ends in no report, it says why in LAST_WORDS.
 WORK_COMMAND = (f"{AGENT}/bin/python", "-I", "-m", "gridrun.agent.contained")
 LAST_WORDS = "/dev/termination-log"

@@ -6,6 +6,9 @@ from collections.abc import Collection, Iterable
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+# ipykernel does without it. It would listen on ports of the machine.
+DEBUGGER = ("debugpy",)
+
 
 def with_dependencies(wanted: Iterable[str], *, without: Collection[str] = ()) -> list[str]:
     """The names of those that are installed. What only `without` needs is left out with it."""

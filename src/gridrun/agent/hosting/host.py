@@ -80,7 +80,8 @@ class Host:
             if not os.path.exists(mount.source):
                 where = os.uname().nodename
                 raise GridError(f"--mount names {mount.source}, which does not exist on {where}")
-        (self._folder / "agent").symlink_to(held.enter_context(cached_bundle(cache, self._tick)))
+        bundle = cached_bundle(cache, self._tick, for_session=spec.session is not None)
+        (self._folder / "agent").symlink_to(held.enter_context(bundle))
         image, places = self._image_id(), container.places_of(spec)
         data = self._fetch_data(briefing, cache, held)
         own = {"work": container.WORK, "scratch": places.scratch, "workdir": places.workdir}

@@ -9,7 +9,7 @@ from pathlib import Path
 from gridrun.agent.sessions import own_python, shells
 from gridrun.agent.sessions.furnished import OURS, Furnished, commands_of, venv_of
 from gridrun.agent.sessions.own_files import make_folder, write_if_other
-from gridrun.agent.sessions.programs import own_command
+from gridrun.agent.sessions.programs import grid_command
 from gridrun.agent.sessions.stage import Stage
 from gridrun.agent.sessions.variables import session_variables
 from gridrun.client.environment.interpreter import inspect_python
@@ -36,7 +36,7 @@ def furnish(
     mended by its owner.
     """
     outer_home = os.path.expanduser("~")
-    commands = {"grid": own_command("gridrun.cli.main", restores=True)}
+    commands = {"grid": grid_command()}
     folders = [f"{outer_home}/{_JUPYTER}"]
     version = ""
     # With the HOME that a script would have, under which `pip install --user` has put packages.
@@ -46,7 +46,8 @@ def furnish(
     try:
         make_folder(Path(stage.home, OURS))
         if base:
-            own_python.make(venv_of(stage), base, run, say)
+            plain = {key: value for key, value in env.items() if not key.startswith("UV_")}
+            own_python.make(venv_of(stage), base, lambda argv: run(argv, plain), say)
             commands = own_python.commands(venv_of(stage), base) | commands
             prefixes = (venv_of(stage), *own_python.prefixes(base))
             folders[:0] = (f"{prefix}/share/jupyter" for prefix in prefixes)

@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gridrun.agent.sessions.own_files import make_folder, write_if_other
@@ -22,7 +22,7 @@ _NAMED_PYTHON = re.compile(rb"""#!(?:/bin/sh\n'''exec' ["']?)? ?(/.*?)/python[\d
 def make(
     venv: Path,
     base: Interpreter,
-    run: Callable[[Sequence[str], Mapping[str, str]], int],
+    run: Callable[[Sequence[str]], int],
     say: Callable[[str], None],
 ) -> None:
     """Make it, or fit it to a Python that has moved. It needs no network, and loses no package."""
@@ -36,8 +36,7 @@ def make(
                 old.unlink()
         alone = ["--quiet", "--offline", "--no-config", "--no-cache", "--no-project"]
         argv = [uv(), "venv", *alone, "--allow-existing", "--python", real, str(venv)]
-        needed = {k: v for k, v in os.environ.items() if k in ("TMPDIR", "LD_LIBRARY_PATH")}
-        if run(argv, needed):
+        if run(argv):
             raise GridError(f"uv could not make an environment from {real}.")
         write_if_other(stamp, made_from)
         _say_what_is_left_behind(venv, version, say)

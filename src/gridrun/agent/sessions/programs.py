@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from gridrun.agent.bundle.starter import DISARMED
@@ -10,16 +11,22 @@ from gridrun.spec.container import AGENT
 IS_BUNDLED = sys.executable.startswith(f"{AGENT}/")
 
 
-def own_command(module: str, *, restores: bool = False) -> list[str]:
+def own_command(module: str, *, defaults: Mapping[str, str] | None = None) -> list[str]:
     """Calls the module's `main`, with this process's packages whatever HOME and PYTHONPATH are.
 
-    With `restores`, what it starts inherits the variables as they were given.
+    With `defaults`, what it starts inherits the variables as they were given, over those.
     """
     path = [entry for entry in sys.path if os.path.isabs(entry)]
     code = f"from {module} import main; main()"
-    if restores and IS_BUNDLED:
-        code = f"from {__name__} import restore_variables; restore_variables(); {code}"
+    if IS_BUNDLED and defaults is not None:
+        code = f"from {__name__} import restore; restore({dict(defaults)!a}); {code}"
     return [sys.executable, "-I", "-c", f"import sys; sys.path[:] = {path!a}; {code}"]
+
+
+def grid_command() -> list[str]:
+    # The bundle's OpenSSL does not know where the image keeps its authorities. The agent does.
+    trusted = {name: value for name, value in os.environ.items() if name == "SSL_CERT_FILE"}
+    return own_command("gridrun.cli.main", defaults=trusted)
 
 
 def given_variables() -> dict[str, str]:
@@ -34,11 +41,11 @@ def given_variables() -> dict[str, str]:
     return variables
 
 
-def restore_variables() -> None:
+def restore(defaults: dict[str, str]) -> None:
     import ssl
 
     ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # OpenSSL reads the bundle's OPENSSL_CONF, once
-    given = given_variables()
+    given = defaults | given_variables()
     os.environ.clear()
     os.environ.update(given)
 

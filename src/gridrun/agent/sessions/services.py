@@ -69,7 +69,7 @@ async def _watch_work(env: Mapping[str, str], lab: "_Lab", use: Callable[[], Non
 class _Lab:
     def __init__(self, stage: Stage, stage_file: Path, env: Mapping[str, str]) -> None:
         self._socket, self._env = stage.socket("jupyter"), env
-        self._argv = [*own_command(_LAB, restores=True), str(stage_file)]
+        self._argv = [*own_command(_LAB, defaults={}), str(stage_file)]
         self.pid = 0
 
     async def start(self) -> None:

@@ -149,7 +149,7 @@ def _pod_spec(work: Work, settings: KubernetesSettings, mark: str, job: str) -> 
         "affinity": scheduling.affinity(needs, settings),
         "tolerations": scheduling.tolerations(needs, settings),
         "imagePullSecrets": [{"name": name} for name in settings.pull_secrets],
-        "initContainers": [_installer(settings, builds)],
+        "initContainers": [_installer(work, settings, builds)],
         "containers": [main],
         "volumes": [
             {"name": "grid-agent", "emptyDir": {}},
@@ -170,11 +170,12 @@ def _pod_spec(work: Work, settings: KubernetesSettings, mark: str, job: str) -> 
     return spec
 
 
-def _installer(settings: KubernetesSettings, builds: str) -> Object:
+def _installer(work: Work, settings: KubernetesSettings, builds: str) -> Object:
+    is_session = work.spec.session is not None and not work.builds_image
     installer: Object = {
         "name": names.INSTALLER,
         "image": settings.agent_image,
-        "command": list(container.INSTALL_COMMAND),
+        "command": [*container.INSTALL_COMMAND, *([container.FOR_SESSION] if is_session else [])],
         "resources": scheduling.helper_resources(settings),
         "securityContext": confined(),
         "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import secrets
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ def settings(stage: Stage, furnished: Furnished) -> dict[str, dict[str, Any]]:
         def get_kernel_spec(self, kernel_name: str) -> Any:
             spec = super().get_kernel_spec(kernel_name)
             if spec.argv and spec.argv[0] in _PYTHONS:  # for which Jupyter would put its own
-                spec.argv = ["/usr/bin/env", *spec.argv]
+                spec.argv = [shutil.which(spec.argv[0]) or str(furnished.python), *spec.argv[1:]]
             return spec
 
     class Kernels(AsyncMappingKernelManager):

@@ -12,7 +12,7 @@ from gridrun.agent.sessions.stage import Stage
 from gridrun.spec.units import GIB
 from gridrun.spec.wire import decode
 
-_NEWS = "@jupyterlab/apputils-extension:announcements"
+_UNTRUE = "All authentication is disabled"  # the gateway signs in
 
 
 def main() -> None:
@@ -45,6 +45,8 @@ def main() -> None:
 
 
 def _server(stage: Stage) -> Any:
+    # jsonschema does without it. Building its grammars takes half of JupyterLab's start.
+    sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
     theirs = os.environ.pop("JUPYTERLAB_DIR", None)  # the files of the image's own JupyterLab
 
     from jupyter_core.application import JupyterApp
@@ -72,6 +74,7 @@ def _server(stage: Stage) -> Any:
             "max_buffer_size": 2 * GIB,
             "tornado_settings": {
                 "websocket_max_message_size": GIB,
+                "ws_ping_timeout": 30_000,
                 "page_config_data": {"buildAvailable": False, "buildCheck": False},
             },
         },
@@ -79,6 +82,7 @@ def _server(stage: Stage) -> Any:
         "ContentsManager": {"allow_hidden": True},
         "FileContentsManager": {"delete_to_trash": False},  # which would be stored, unseen
         "LabApp": {
+            "log_level": "WARN",
             "extension_manager": "readonly",
             "news_url": None,
             "check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
@@ -90,9 +94,8 @@ def _server(stage: Stage) -> Any:
     server = LabApp.make_serverapp(
         config=config, jpserver_extensions={"jupyterlab": True, "jupyter_server_terminals": True}
     )
+    server.log.addFilter(lambda record: not str(record.msg).startswith(_UNTRUE))
     server.initialize(argv=[], starter_extension=LabApp.name, find_extensions=False)
-    page = server.web_app.settings["page_config_data"]
-    page["disabledExtensions"] = {**page.get("disabledExtensions", {}), _NEWS: True}
     if theirs is not None:
         os.environ["JUPYTERLAB_DIR"] = theirs
     return server

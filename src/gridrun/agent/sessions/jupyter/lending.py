@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gridrun.agent.bundle.requirements import with_dependencies
+from gridrun.agent.bundle.requirements import DEBUGGER, with_dependencies
 from gridrun.agent.environment.pip_settings import index_settings
 from gridrun.agent.sessions.furnished import OURS, Furnished
 from gridrun.agent.sessions.programs import uv
@@ -17,8 +17,6 @@ from gridrun.spec.host import remove_tree
 from gridrun.spec.terminal_text import last_line
 
 LAUNCHER = Path(__file__).parent / "startup" / "kernel.py"
-# The debugger would listen on ports of the machine.
-LEFT_OUT = ("debugpy",)
 
 
 def provide_ipykernel(stage: Stage, furnished: Furnished, way: Path) -> None:
@@ -51,7 +49,7 @@ def _lent(folder: Path) -> Path:
     """Links to what ipykernel needs, so that a notebook sees no other package of gridrun's."""
     remove_tree(folder)
     folder.mkdir()
-    for name in with_dependencies(["ipykernel"], without=LEFT_OUT):
+    for name in with_dependencies(["ipykernel"], without=DEBUGGER):
         package = importlib.metadata.distribution(name)
         for top in {file.parts[0] for file in package.files or ()} - {"..", "__pycache__"}:
             if not (folder / top).is_symlink():
@@ -70,7 +68,7 @@ def _install(python: str, target: Path) -> None:
             "The Session's Python needs ipykernel, and installing it failed; the Session's log "
             "says why. Run `pip install ipykernel` in a terminal, or use an image that has it."
         )
-    for name in LEFT_OUT:
+    for name in DEBUGGER:
         for path in draft.glob(f"{name}*"):
             remove_tree(path)
     remove_tree(target)
