@@ -118,6 +118,7 @@ class Command:
                 x509_trusted_certs=None,
                 keepalive_interval=30,
             )
+            process: asyncssh.SSHClientProcess[bytes]
             process = await connection.create_process(self._line, encoding=None)
         except (OSError, asyncssh.Error) as error:
             raise lost from error
