@@ -109,6 +109,7 @@ class Command:
         try:
             connection = await asyncssh.run_client(
                 peer,
+                host=name,  # a socket pair has no address to take it from
                 config=None,
                 known_hosts=([asyncssh.import_public_key(self._view["host_key"])], [], []),
                 username="grid",
