@@ -112,7 +112,6 @@ class Command:
                 host=name,  # a socket pair has no address to take it from
                 config=None,
                 known_hosts=([asyncssh.import_public_key(self._view["host_key"])], [], []),
-                host=name,
                 username="grid",
                 client_keys=None,
                 agent_path=None,
