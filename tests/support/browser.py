@@ -10,6 +10,7 @@ from tests.support.needs import missing
 _PATIENCE_MS = 120_000
 _NUMBERED = re.compile(r"\[\d+\]")
 _QUIET = (
+    "--disable-3d-apis",  # without a GPU they cost seconds
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-domain-reliability",
@@ -55,7 +56,8 @@ class Lab:
 
     def new_notebook(self):
         self._launch('[data-category="Notebook"]')
-        self.page.locator('.jp-Notebook-ExecutionIndicator[data-status="idle"]:visible').wait_for()
+        # A cell that is run before this is passed over.
+        self.page.locator("#jp-main-statusbar").get_by_text("| Idle").wait_for()
 
     def start_cell(self, code):
         """In the last cell of the notebook in front. Gives that cell."""

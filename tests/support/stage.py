@@ -100,7 +100,9 @@ class Staged:
     @contextlib.contextmanager
     def kernel(self, name="python3"):
         kernel_id = self.ask("POST", "api/kernels", {"name": name})["id"]
-        with self.connect(f"api/kernels/{kernel_id}/channels") as channels:
+        with self.connect(
+            f"api/kernels/{kernel_id}/channels?session_id={uuid.uuid4()}"
+        ) as channels:
             yield Kernel(channels)
         self.ask("DELETE", f"api/kernels/{kernel_id}")
 

@@ -12,6 +12,7 @@ from typing import Any
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_core.paths import SYSTEM_JUPYTER_PATH, jupyter_path
 from jupyter_server.services.kernels.kernelmanager import AsyncMappingKernelManager
+from tornado.web import HTTPError
 
 from gridrun.agent.sessions.furnished import Furnished
 from gridrun.agent.sessions.jupyter.lending import LAUNCHER, provide_ipykernel
@@ -50,7 +51,13 @@ def settings(stage: Stage, furnished: Furnished) -> dict[str, dict[str, Any]]:
             return spec
 
     class Kernels(AsyncMappingKernelManager):
-        _providing = asyncio.Lock()
+        _providing: "asyncio.Task[str | None] | None" = None
+
+        def get_ready(self) -> "asyncio.Task[str | None]":
+            """It gives why the default kernel cannot start. The next call then tries again."""
+            if self._providing is None or (self._providing.done() and not way.exists()):
+                self._providing = asyncio.create_task(_provide(stage, furnished, way))
+            return self._providing
 
         def pre_start_kernel(self, kernel_name: str | None, kwargs: Any) -> Any:
             kernel, name, kernel_id = super().pre_start_kernel(kernel_name, kwargs)
@@ -60,10 +67,9 @@ def settings(stage: Stage, furnished: Furnished) -> dict[str, dict[str, Any]]:
             return kernel, name, kernel_id
 
         async def start_kernel(self, **options: Any) -> str:
-            if furnished.python and options.get("kernel_name") in (None, _DEFAULT):
-                async with self._providing:
-                    if not way.exists():
-                        await _provide(stage, furnished, way)
+            is_default = options.get("kernel_name") in (None, _DEFAULT)
+            if is_default and (problem := await asyncio.shield(self.get_ready())):
+                raise HTTPError(500, "%s", problem)
             return await super().start_kernel(**options)
 
         def track_message_type(self, message_type: str | None) -> bool:
@@ -76,10 +82,12 @@ def settings(stage: Stage, furnished: Furnished) -> dict[str, dict[str, Any]]:
     }
 
 
-async def _provide(stage: Stage, furnished: Furnished, way: Path) -> None:
-    from tornado.web import HTTPError
-
+async def _provide(stage: Stage, furnished: Furnished, way: Path) -> str | None:
     try:
-        await asyncio.to_thread(provide_ipykernel, stage, furnished, way)
+        if furnished.python:
+            await asyncio.to_thread(provide_ipykernel, stage, furnished, way)
     except GridError as error:
-        raise HTTPError(500, "%s", error) from None
+        return str(error)
+    except OSError as error:
+        return f"The kernel cannot start: {error}. A pause and a resume mend the Session's Python."
+    return None

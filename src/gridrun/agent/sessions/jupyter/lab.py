@@ -1,6 +1,7 @@
 """The JupyterLab process. It ends at SIGTERM or when its input closes, but not within a save."""
 
 import asyncio
+import logging
 import os
 import signal
 import sys
@@ -12,7 +13,9 @@ from gridrun.agent.sessions.stage import Stage
 from gridrun.spec.units import GIB
 from gridrun.spec.wire import decode
 
-_UNTRUE = "All authentication is disabled"  # the gateway signs in
+_ASKS_ABOUT_NEWS = "@jupyterlab/apputils-extension:announcements"
+# The gateway signs in, and the other is about Jupyter's own defaults.
+_NEEDLESS_WARNINGS = ("All authentication is disabled", "The websocket_ping_timeout")
 
 
 def main() -> None:
@@ -74,8 +77,7 @@ def _server(stage: Stage) -> Any:
             "max_buffer_size": 2 * GIB,
             "tornado_settings": {
                 "websocket_max_message_size": GIB,
-                "ws_ping_timeout": 30_000,
-                "page_config_data": {"buildAvailable": False, "buildCheck": False},
+                "page_config_hook": _page_settings,
             },
         },
         "IdentityProvider": {"token": ""},  # only the gateway reaches the socket
@@ -94,8 +96,15 @@ def _server(stage: Stage) -> Any:
     server = LabApp.make_serverapp(
         config=config, jpserver_extensions={"jupyterlab": True, "jupyter_server_terminals": True}
     )
-    server.log.addFilter(lambda record: not str(record.msg).startswith(_UNTRUE))
+    for log in (server.log, logging.getLogger("tornado.general")):
+        log.addFilter(lambda record: not str(record.msg).startswith(_NEEDLESS_WARNINGS))
     server.initialize(argv=[], starter_extension=LabApp.name, find_extensions=False)
     if theirs is not None:
         os.environ["JUPYTERLAB_DIR"] = theirs
     return server
+
+
+def _page_settings(handler: Any, page: dict[str, Any]) -> dict[str, Any]:
+    handler.kernel_manager.get_ready()  # while the page loads
+    disabled = [*page.get("disabledExtensions", ()), _ASKS_ABOUT_NEWS]
+    return page | {"disabledExtensions": disabled, "buildAvailable": False, "buildCheck": False}
