@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gridrun.agent.artifacts import Artifacts
@@ -178,10 +179,14 @@ class Attempt:
         bench.bring_data(briefing, link.depot, self._say, self.commands.check_not_stopped)
         workspace = bench.clean_workspace(briefing, link.depot, prepared)
         self._notes += bench.notices
-        base = prepared.variables_for(workspace.root, briefing.variables)
+        base = prepared.variables_for(self._code_root(workspace), briefing.variables)
         assignment, placement = self._assignment, self._launch.marker
         env = script_variables(base, briefing, assignment, placement, bench, workspace)
         return workspace, prepared.python, env
+
+    def _code_root(self, workspace: Workspace) -> Path:
+        """Where editable installs and search paths are to lead."""
+        return workspace.root
 
     def _collector(self, workspace: Workspace, script: Plan) -> Collector:
         def send(stretches: list[Stretch], patiently: bool) -> None:

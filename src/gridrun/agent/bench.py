@@ -90,6 +90,13 @@ class Bench:
     def restore_code(self, briefing: Briefing, depot: Depot, destination: Path) -> None:
         Restorer(self._snapshot(briefing, depot), destination, fresh=True).restore_all()
 
+    def copy_code(self, briefing: Briefing, depot: Depot, folder: Path) -> None:
+        """Fill it as a working folder is, with what the build made, and with no mount points."""
+        assert self.prepared is not None
+        folder.mkdir(exist_ok=True)
+        copy = Workspace(folder, briefing.spec.code, self._snapshot(briefing, depot), is_root=True)
+        copy.fill(self.prepared.built_files)
+
     def lack_of_memory(self) -> str | None:
         """A reason, if the kernel has killed a process for that since this was last asked."""
         return None

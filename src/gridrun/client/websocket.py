@@ -30,7 +30,7 @@ def open_websocket(http: Http, path: str) -> ClientConnection:
             # A reader that is slow holds up the pongs too.
             ping_timeout=None,
             logger=_SILENT,
-        )
+        ).__enter__()  # websockets 17 warns of one that is used unentered
     except InvalidStatus as error:
         connection.close()
         raise refusal(

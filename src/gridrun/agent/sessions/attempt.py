@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import math
 import os
-import shutil
 import tempfile
 import threading
 import time
@@ -95,13 +94,18 @@ class SessionAttempt(Attempt):
         finally:
             remove_tree(folder)
 
+    def _code_root(self, workspace: Workspace) -> Path:
+        """The copy that its owner edits."""
+        folder = self._spec.session and self._spec.session.code_folder
+        return self._bench.session_home / os.path.basename(folder) if folder else workspace.root
+
     def _home(self, workspace: Workspace) -> HomeFolder:
         session, link = self._spec.session, self._link
         assert session is not None
 
         def furnish_first(folder: Path) -> None:
             place = folder / os.path.basename(session.code_folder or "")
-            shutil.copytree(workspace.root, place, symlinks=True, dirs_exist_ok=True)
+            self._bench.copy_code(self._briefing, link.depot, place)
             folder.chmod(0o700)
 
         home = HomeFolder(self._bench.session_home, link.depot, lambda id: link.add_sync(id, True))
@@ -112,8 +116,11 @@ class SessionAttempt(Attempt):
             raise
         except (GridError, OSError) as error:
             raise GridError(f"its home folder was not brought back: {error}") from error
-        for path in (one.path for one in self._spec.mounts if not os.path.isabs(one.path)):
-            self._link_mount(home.path / path, workspace.start / path)
+        spec = self._spec
+        points = [*(one.path for one in spec.mounts), *(one.path for one in spec.datastores)]
+        for path in (*points, spec.scratch_path):
+            if path and not os.path.isabs(path):
+                self._link_mount(home.path / path, workspace.start / path)
         return home
 
     def _link_mount(self, link: Path, target: Path) -> None:
