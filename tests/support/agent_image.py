@@ -101,6 +101,9 @@ def _built():
         _make_base()
         settings = (f"BASE={PIP_IMAGE}", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels")
         options = [f"--volume={_wheels()}:/wheels:ro", *(f"--build-arg={s}" for s in settings)]
+        # The wheels were chosen for this Python, and the image's may be an earlier patch release.
+        (lenient := _FOLDER / "pip.conf").write_text("[install]\nignore-requires-python = true\n")
+        options.append(f"--volume={lenient}:/etc/pip.conf:ro")
         _build(name, "--layers", *options, "-f", REPOSITORY / "deploy/Dockerfile", REPOSITORY)
         for old in sorted(_FOLDER.glob("built-*.tar"), key=os.path.getmtime)[:-2]:
             old.unlink()
