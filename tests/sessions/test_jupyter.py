@@ -82,6 +82,18 @@ def test_it_offers_the_sessions_python_and_the_kernels_beside_the_prepared_one(s
     assert specs["kernelspecs"]["ir"]["spec"]["argv"][0] == "R"
 
 
+def test_a_kernel_that_cannot_start_says_why_and_starts_once_that_is_mended(session):
+    Path(session.stage.folder, "kernel-way.json").unlink(missing_ok=True)
+    (python := session.home / ".grid/python/bin/python").rename(moved := python.with_name("gone"))
+    try:
+        answer = session.ask("POST", "api/kernels", {"name": "python3"}, status=500)
+    finally:
+        moved.rename(python)
+
+    assert "A pause and a resume mend" in answer["message"]
+    session.ask("DELETE", f"api/kernels/{session.ask('POST', 'api/kernels', {})['id']}")
+
+
 def test_a_notebook_sees_what_pip_installs_and_no_package_of_gridruns(session, kernel, tmp_path):
     write_wheel(tmp_path, "whiskers")
 

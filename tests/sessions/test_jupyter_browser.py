@@ -36,10 +36,17 @@ def test_a_busy_kernel_keeps_a_session_running_and_an_open_tab_does_not(grid, tm
     (large := tmp_path / "large.bin").write_bytes(os.urandom(3 * MIB))
     gate = tmp_path / "gate"
     gate.mkdir()
-    # However slowly the browser starts, this keeps the Session from pausing until then.
-    spins = f"(until [ -e {gate}/opened ]; do :; done) </dev/null >/dev/null 2>&1 &"
-    with running_session(grid, "dev", "--idle_timeout", f"{IDLE_SECONDS}s") as view:
-        home = Path(inside(grid, "dev", f"{spins} echo $HOME").strip())
+    # However slowly the browser starts, this copying keeps the Session from pausing until then.
+    copies = f"until [ -e {gate}/opened ]; do head -c 1000000 /dev/zero; sleep 0.5; done"
+
+    def set_to_work():
+        grid("session", "resume", "--wait", "dev", status=None)  # it may be idle already
+        script = f"({copies}) </dev/null >/dev/null 2>&1 & echo $HOME"
+        said = inside(grid, "dev", script, status=None).strip()
+        return said and session_view(grid, "dev")["jupyter_url"] and said
+
+    with running_session(grid, "dev", "--idle_timeout", f"{IDLE_SECONDS}s"):
+        home, view = Path(eventually(set_to_work, "the copying")), session_view(grid, "dev")
         with opened_lab(view["jupyter_url"]) as lab:
             lab.upload(large)
             lab.type_in_new_terminal("command -v python >found.part; mv found.part found")
@@ -55,10 +62,8 @@ def test_a_busy_kernel_keeps_a_session_running_and_an_open_tab_does_not(grid, tm
                 lambda: copy.exists() and copy.read_bytes() == large.read_bytes(), "the upload"
             )
 
-            cell = lab.start_cell(
-                f"import time; open('{gate}/opened', 'w'); time.sleep({IDLE_SECONDS * 2}); print('awake')"
-            )
-            assert lab.output_of(cell) == "awake"
+            waits = f"open('{gate}/opened', 'w'); time.sleep({IDLE_SECONDS * 2})"
+            assert lab.run_cell(f"import time; {waits}; print('awake')") == "awake"
 
             await_state(grid, "dev", "paused")
             assert "idle" in session_view(grid, "dev")["reason"]

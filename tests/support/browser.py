@@ -59,29 +59,21 @@ class Lab:
         # A cell that is run before this is passed over.
         self.page.locator("#jp-main-statusbar").get_by_text("| Idle").wait_for()
 
-    def start_cell(self, code):
-        """In the last cell of the notebook in front. Gives that cell."""
+    def run_cell(self, code):
+        """What it prints, which must be something, in the last cell of the notebook in front."""
         cells = self.page.locator(".jp-Notebook:visible .jp-CodeCell")
         cell = cells.nth(cells.count() - 1)
         cell.locator(".cm-content").click()
         self.page.keyboard.insert_text(code)
         self.page.keyboard.press("Shift+Enter")
-        return cell
-
-    def run_cell(self, code):
-        return self.output_of(self.start_cell(code))
-
-    def output_of(self, cell):
-        """Once it has run. It must print something."""
         cell.locator(".jp-InputPrompt").filter(has_text=_NUMBERED).wait_for()
         (outputs := cell.locator(".jp-OutputArea-output")).first.wait_for()
         return "".join(outputs.all_inner_texts()).strip()
 
     def type_in_new_terminal(self, line):
-        with self.page.expect_websocket(lambda socket: "/terminals/" in socket.url) as opened:
+        with self.page.expect_websocket(lambda socket: "/terminals/" in socket.url):
             self._launch('[title="Start a new terminal session"]')
         self.page.locator(".jp-Terminal:visible .xterm-screen").click()
-        assert opened.value
         self.page.keyboard.type(f"{line}\n")
 
     def upload(self, file):

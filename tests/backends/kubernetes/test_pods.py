@@ -7,7 +7,7 @@ from gridrun.backends.kubernetes.pods import render_job
 from gridrun.backends.kubernetes.settings import read_settings
 from gridrun.spec.errors import InvalidInput
 from gridrun.spec.names import new_id
-from gridrun.spec.run import Fit, Mount, Needs
+from gridrun.spec.run import Fit, Mount, Needs, SessionSpec
 from tests.support.work import new_work
 
 PLAIN = {"namespace": "ml", "agent_image": "gridrun:1"}
@@ -23,6 +23,13 @@ def test_a_pod_without_gpus_cannot_see_those_of_its_machine():
     hidden = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
     assert hidden in pod_of()["containers"][0]["env"]
     assert hidden not in pod_of(new_work(needs=Needs(gpus=1)))["containers"][0]["env"]
+
+
+def test_only_a_sessions_pod_copies_jupyterlab():
+    def installer_of(work):
+        return pod_of(work)["initContainers"][0]["command"]
+
+    assert installer_of(new_work(session=SessionSpec())) == [*installer_of(new_work()), "--session"]
 
 
 def test_pull_secrets_and_the_account_reach_the_pod():

@@ -18,7 +18,7 @@ def cached_bundle(cache: Path, tick: Tick, *, for_session: bool = False) -> Iter
     sources = sorted(Path(gridrun.__file__).parent.rglob("*.py"))
     stamps = [sys.executable, sys.version, [(one, one.stat().st_mtime_ns) for one in sources]]
     if for_session:  # which changes when an extra is installed
-        stamps.append(importlib.util.find_spec("jupyterlab") is None)
+        stamps.append(str(importlib.util.find_spec("jupyterlab") is None))
     kind = "session-agents" if for_session else "agents"
     entry = CacheEntry(cache / kind / hashlib.sha256(ascii(stamps).encode()).hexdigest()[:20])
     with entry.in_use(tick):

@@ -45,7 +45,7 @@ def make(
     # --system-site-packages would see the base Python's packages, not a virtual environment's.
     lines = [f"import site; site.addsitedir({folder!a})\n" for folder in base.site_folders]
     write_if_other(site / "zz_prepared_packages.pth", "".join(lines))
-    if not any(Path(folder, "pip/__main__.py").exists() for folder in (site, *base.path)):
+    if not any(Path(folder, "pip/__main__.py").exists() for folder in (str(site), *base.path)):
         _add_pip(site, Path(real).parent.parent, say)
 
 

@@ -66,10 +66,10 @@ def settings(stage: Stage, furnished: Furnished) -> dict[str, dict[str, Any]]:
             kernel.ip = f"{stage.folder}/k{secrets.token_hex(4)}"
             return kernel, name, kernel_id
 
-        async def start_kernel(self, **options: Any) -> str:
+        async def start_kernel(self, **options: Any) -> str:  # type: ignore[override]
             is_default = options.get("kernel_name") in (None, _DEFAULT)
             if is_default and (problem := await asyncio.shield(self.get_ready())):
-                raise HTTPError(500, "%s", problem)
+                raise HTTPError(500, problem)
             return await super().start_kernel(**options)
 
         def track_message_type(self, message_type: str | None) -> bool:

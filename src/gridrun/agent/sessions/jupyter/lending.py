@@ -62,7 +62,9 @@ def _install(python: str, target: Path) -> None:
     remove_tree(draft)
     argv = [uv(), "pip", "install", "--no-cache", "--python", python, "--target", str(draft)]
     argv += ["--no-index"] if settings.no_index else []
-    if (done := _run([*argv, "ipykernel"], settings.variables)).returncode:
+    # Look in every index, as pip does.
+    strategy = {"UV_INDEX_STRATEGY": os.environ.get("UV_INDEX_STRATEGY", "unsafe-best-match")}
+    if (done := _run([*argv, "ipykernel"], settings.variables | strategy)).returncode:
         print(done.stdout.decode(errors="replace"), flush=True)
         raise GridError(
             "The Session's Python needs ipykernel, and installing it failed; the Session's log "
