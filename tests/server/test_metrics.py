@@ -114,6 +114,22 @@ def test_a_resumed_curve_goes_on_from_its_checkpoint(server):
     assert (only(server)["objective"], only(server)["notes"]) == (1, [])
 
 
+def test_a_file_that_only_a_later_attempt_flushes_leaves_what_was_printed_before(server):
+    (first,) = started(server, auto_resume=True)
+    send(server, first, [5, 1, 3], [1, 2, 3])
+    send(server, next_attempt(server, first), [3.1, 4], [3, 4], source=Source.CSV)
+    assert curves(server) == {"loss": [[1, 5], [2, 1], [3, 3.1], [4, 4]]}
+
+
+@pytest.mark.parametrize(("printed", "warnings"), [(45, 1), (0.45, 0)])
+def test_a_best_that_lacks_the_file_of_the_others_is_doubted(server, printed, warnings):
+    whole, stopped = started(server, 2, Objective(metric="loss", maximize=True))
+    send(server, whole, [0.97], source=Source.CSV)
+    send(server, stopped, [printed])
+    server.finish(whole), server.finish(stopped, State.FAILED)
+    assert len(server.view()["warnings"]) == warnings
+
+
 @pytest.mark.parametrize("steps", [[0, 1, 2], None])
 def test_a_script_that_starts_again_from_zero_is_pointed_to_resume_args(server, steps):
     (first,) = started(server, auto_resume=True)
@@ -148,13 +164,14 @@ def test_a_name_has_one_curve_from_its_best_source_and_lowest_node(server):
 def test_an_objective_that_does_not_appear_is_named_early_with_what_does(server, monkeypatch):
     first, _ = started(server, 2, Objective(metric="val_loss"))
     send(server, first, [1], name="train_loss")
+    send(server, first, [1], name="batch_size")
     assert server.view()["warnings"] == []
     with monkeypatch.context() as patched:
         patched.setattr(standings, "_PATIENCE", 0)
-        assert "Seen: train_loss." in server.view()["warnings"][0]
+        assert "Seen: train_loss, batch_size." in server.view()["warnings"][0]
     send(server, first, [1], name="Val/Loss")
     assert server.view()["warnings"] == [
-        "No Experiment has reported val_loss yet. Seen: Val/Loss, train_loss. "
+        "No Experiment has reported val_loss yet. Seen: Val/Loss, train_loss, batch_size. "
         "Did you mean Val/Loss?"
     ]
     send(server, first, [1], name="val_loss")

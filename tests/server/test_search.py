@@ -10,6 +10,7 @@ import pytest
 from gridrun.server import reports, runs
 from gridrun.server.search import tpe
 from gridrun.server.search.rungs import falls_short, rungs_between
+from gridrun.spec.metrics import Source
 from gridrun.spec.objective import Objective
 from gridrun.spec.run import Search
 from gridrun.spec.states import State
@@ -85,6 +86,39 @@ def test_a_pruned_experiment_is_asked_to_stop_and_fails_no_run(server):
     run = server.view()
     assert (run["state"], server.states()) == ("succeeded", ["succeeded", "pruned", "succeeded"])
     assert "at report 1, loss was no finite value, behind 1 of 1" in run["experiments"][1]["reason"]
+
+
+def running(server, number):
+    submit(server, number, ASHA)
+    for launch in server.backend.launches:
+        server.claim(launch)
+    return server.backend.launches
+
+
+def test_what_is_printed_is_not_set_against_what_a_file_holds(server):
+    first, better, worse = running(server, 3)
+    send(server, first, [30], [1])
+    send(server, first, [0.3], [1], source=Source.CSV)
+    assert not send(server, better, [20], [1])
+    assert not send(server, better, [0.2], [1], source=Source.CSV)
+    assert send(server, worse, [0.4], [1], source=Source.CSV)
+
+
+@pytest.mark.parametrize("untrained", [[0], None])
+def test_an_evaluation_before_training_is_no_report(server, untrained):
+    first, better, worse = running(server, 3)
+    send(server, first, [2.2], untrained)
+    send(server, first, [1], [250])
+    assert not send(server, better, [2.4], untrained)
+    assert not send(server, better, [0.9], [250])
+    assert not send(server, worse, [2.1], untrained)
+    assert send(server, worse, [1.5], [250])
+
+
+def test_an_epoch_that_is_numbered_0_is_a_report(server):
+    first, worse = running(server, 2)
+    send(server, first, [1, 0.5], [0, 1])
+    assert send(server, worse, [2], [0])
 
 
 def test_one_that_has_made_its_last_report_may_finish(server):

@@ -1,18 +1,17 @@
 """A Run's Experiments as a table, the best first."""
 
-import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
 
 from gridrun.cli import describe
 from gridrun.cli.output import Output
+from gridrun.spec.metrics import tellingness
 from gridrun.spec.views import ExperimentView, RunView
 
 _BARS, _PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _SPARK_WIDTH = 12
 _METRICS_SHOWN = 3
-_TELLING = (re.compile(r"val|eval|test", re.I), re.compile(r"loss|acc|score|f1|auc|err", re.I))
 
 
 def show(out: Output, run: RunView, experiments: Sequence[ExperimentView]) -> None:
@@ -81,9 +80,7 @@ def sparkline(values: Sequence[float | None]) -> str:
 def _most_telling(experiments: Sequence[ExperimentView]) -> list[str]:
     seen = Counter(name for one in experiments for name in one["metrics"])
     swept = {name for one in experiments for name in one["params"]}
-
-    def rank(name: str) -> tuple[bool, bool, int, str]:
-        is_held_out, is_measure = (bool(sign.search(name)) for sign in _TELLING)
-        return not is_measure, not is_held_out, -seen[name], name
-
-    return sorted(seen.keys() - swept, key=rank)[:_METRICS_SHOWN]
+    names = sorted(seen.keys() - swept, key=lambda name: (tellingness(name), -seen[name], name))
+    # The others may be settings, which a script prints just as it does metrics.
+    measures = [name for name in names if not tellingness(name)[0]]
+    return (measures or names)[:_METRICS_SHOWN]

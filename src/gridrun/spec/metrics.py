@@ -2,6 +2,7 @@
 
 import base64
 import enum
+import re
 import sys
 from array import array
 from dataclasses import dataclass
@@ -10,6 +11,16 @@ from gridrun.spec.errors import InvalidInput
 
 LONGEST_NAME = 200
 MOST_NAMES = 1000  # for each Experiment
+# With more points than this that have no step, a curve goes on counting them.
+MOST_BEFORE_STEPS = 2
+CUT = "…"  # in a log, after a number that may have lost its last digits
+
+_MEASURE = re.compile(
+    r"loss|score|reward|(?<![a-z])(?:acc(?:uracy)?|err(?:or)?|f1|auc|auroc|m?iou|m?ap|r?mse|mae|ppl"
+    r"|perplexity|bleu|rouge|wer|psnr)(?![a-z])",
+    re.IGNORECASE,
+)
+_HELD_OUT = re.compile("val|test", re.IGNORECASE)
 
 
 class Source(enum.IntEnum):
@@ -37,6 +48,12 @@ class Stretch:
 
 def is_metric_name(name: str) -> bool:
     return 0 < len(name) <= LONGEST_NAME and name.isprintable()
+
+
+def tellingness(name: str) -> tuple[bool, bool]:
+    """Sorts `val_loss` before `loss`, and that before `batch_size`."""
+    is_measure = _MEASURE.search(name) is not None
+    return not is_measure, not (is_measure and _HELD_OUT.search(name))
 
 
 def packed(numbers: "array[float]") -> bytes:

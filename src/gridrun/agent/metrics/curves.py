@@ -7,12 +7,17 @@ from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gridrun.spec.metrics import MOST_NAMES, Source, Stretch, is_metric_name, to_text
+from gridrun.spec.metrics import (
+    MOST_BEFORE_STEPS,
+    MOST_NAMES,
+    Source,
+    Stretch,
+    is_metric_name,
+    to_text,
+)
 
 # How many points one rank of a group may print behind another.
 _LAG = 16
-# With more points than this that have no step, a curve goes on counting them.
-_MOST_BEFORE_STEPS = 2
 
 
 @dataclass(slots=True)
@@ -47,7 +52,7 @@ class Curves:
             return
         if self._processes > 1 and self._is_another_ranks(curve, value, step):
             return
-        if step is None or (curve.is_counted and curve.last >= _MOST_BEFORE_STEPS):
+        if step is None or (curve.is_counted and curve.last >= MOST_BEFORE_STEPS):
             step = max(curve.last + 1, 0)
         elif curve.is_counted:  # what came before the first step, such as a sanity check, gives way
             curve.is_counted = False

@@ -84,19 +84,16 @@ def record(
             continue
         if old is not None and (old.source, old.node) < (points.about.source, node.node):
             continue
-        curve, start = _extend(conn, node, old, points)
+        curve = _extend(conn, node, old, points)
         if objective is not None and is_objective:
             conn.execute(_SET_WORKLOAD, {**this, "score": _score(objective, curve)})
             if objective.early_stop:
-                has = curve["points"]
-                stops = pruning.judge(conn, node, objective, start, has, may_stop=may_stop)
+                stops = pruning.judge(conn, node, objective, curve, may_stop=may_stop)
     return stops
 
 
-def _extend(
-    conn: sa.Connection, node: Row, old: Row | None, new: Points
-) -> tuple[dict[str, Any], int]:
-    """The curve's row as it is now, and how many of its points it has kept."""
+def _extend(conn: sa.Connection, node: Row, old: Row | None, new: Points) -> dict[str, Any]:
+    """Gives the curve's row as it is now."""
     (about, steps, values), workload = new, node.workload_id
     joint = _joint(node, old, new)
     if about.is_counted and joint.shift:
@@ -128,13 +125,18 @@ def _extend(
         conn.execute(_SET, {"workload": workload, "curve": about.name, **curve})
     if joint.started_over:
         conn.execute(_SET_WORKLOAD, {"workload": workload, "started_over": node.attempt})
-    return curve, start
+    return curve
 
 
 def _joint(node: Row, old: Row | None, new: Points) -> _Joint:
     about, first = new.about, new.steps[0]
-    if old is None or (old.source, old.node) != (about.source, node.node):
+    if old is None or old.node != node.node:
         return _Joint(0, -math.inf)
+    if old.source != about.source:
+        # A file that an earlier Attempt never flushed lacks what that one printed.
+        has_steps = node.attempt > 1 and old.shift is None and not about.is_counted
+        goes_on = has_steps and old.first_step < first <= old.last_step + 1
+        return _Joint(0, first if goes_on else -math.inf)
     if old.attempt == node.attempt:
         if about.is_counted:
             shift = old.shift or 0

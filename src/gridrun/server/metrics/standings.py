@@ -13,8 +13,9 @@ import sqlalchemy as sa
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import curves, workloads
 from gridrun.server.snapshots import in_batches
-from gridrun.spec.metrics import unpacked
+from gridrun.spec.metrics import Source, tellingness, unpacked
 from gridrun.spec.objective import Objective
+from gridrun.spec.states import State
 
 _PATIENCE = 60.0
 _NAMES_SHOWN = 20
@@ -46,11 +47,14 @@ def standings(
 
 def warnings_of(conn: sa.Connection, run: Row, objective: Objective | None) -> list[str]:
     """That the objective does not appear, as soon as there is reason to think that it will not."""
-    if objective is None or run.best is not None:
+    if objective is None:
         return []
+    if run.best is not None:
+        return _doubts_of_best(conn, run, objective) if run.outcome else []
     of_run = workloads.c.run_id == run.id
     query = sa.select(curves.c.name).join(workloads).where(of_run).distinct()
-    seen, wanted = sorted(conn.scalars(query)), objective.metric
+    seen = sorted(conn.scalars(query), key=lambda name: (tellingness(name), name))
+    wanted = objective.metric
     if wanted in seen:
         return [f"{wanted} has no finite value, so no Experiment is the best."] * bool(run.outcome)
     twins = [name for name in seen if _plain(name) == _plain(wanted)]
@@ -65,6 +69,24 @@ def warnings_of(conn: sa.Connection, run: Row, objective: Objective | None) -> l
     names = f"Seen: {', '.join(seen[:_NAMES_SHOWN])}{more}." if seen else "No metric was seen."
     advice = f"Did you mean {near[0]}?" if near else f"--metric '{wanted}=REGEX' reads any line."
     return [f"No Experiment has reported {wanted}{'' if run.outcome else ' yet'}. {names} {advice}"]
+
+
+def _doubts_of_best(conn: sa.Connection, run: Row, objective: Objective) -> list[str]:
+    """A script that is stopped may not flush its file, and may print the same name in percent."""
+    query = (
+        sa.select(curves.c.source)
+        .join(workloads)
+        .where(workloads.c.run_id == run.id, curves.c.name == objective.metric)
+    )
+    of_best = conn.scalar(query.where(workloads.c.position == run.best))
+    is_finished = workloads.c.state == State.SUCCEEDED.value
+    in_a_file = query.where(is_finished, curves.c.source < Source.OUTPUT.value).limit(1)
+    if of_best != Source.OUTPUT or conn.scalar(in_a_file) is None:
+        return []
+    return [
+        f"The best Experiment's {objective.metric} is what it printed, and that of others is from "
+        "a file. If the two differ in scale, the ranking is wrong: have the script flush the file."
+    ]
 
 
 def _plain(name: str) -> str:

@@ -36,6 +36,7 @@ rungs = sa.Table(
     metadata,
     key_to("workload_id", "workloads.id", cascade=True, primary_key=True),
     sa.Column("report", sa.BigInteger, primary_key=True),
+    sa.Column("footing", sa.Text, primary_key=True),  # scores compare only where this is the same
     key_to("run_id", "runs.id", cascade=True),
     sa.Column("score", sa.Double),
     sa.Index(None, "run_id", "report", "score"),

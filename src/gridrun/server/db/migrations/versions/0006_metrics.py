@@ -54,6 +54,7 @@ def upgrade() -> None:
         "rungs",
         sa.Column("workload_id", sa.Text(), nullable=False),
         sa.Column("report", sa.BigInteger(), nullable=False),
+        sa.Column("footing", sa.Text(), nullable=False),
         sa.Column("run_id", sa.Text(), nullable=False),
         sa.Column("score", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(
@@ -62,7 +63,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(
             ["workload_id"], ["workloads.id"], name=op.f("fk_rungs_workload_id"), ondelete="CASCADE"
         ),
-        sa.PrimaryKeyConstraint("workload_id", "report", name=op.f("pk_rungs")),
+        sa.PrimaryKeyConstraint("workload_id", "report", "footing", name=op.f("pk_rungs")),
     )
     op.create_index(
         op.f("ix_rungs_run_id_report_score"), "rungs", ["run_id", "report", "score"], unique=False
