@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from gridrun.agent.diagnosis import explain_exit, uncaught_error, worker_exit_code
+from gridrun.agent.launchers.choice import own_processes
 from gridrun.agent.launchers.endings import as_of_the_worker, is_echo, may_have_cut_files
 from gridrun.agent.launchers.group import Group
 from gridrun.agent.launchers.network import interface_of, reserved_port
@@ -175,3 +176,16 @@ def test_files_are_distrusted_once_a_launcher_has_signalled_workers_that_were_no
     assert not is_cut(signalled, "rank 1 exited with code 143")
     assert not is_cut(signalled, None)
     assert not is_cut(report((0, 1)).encode(), "KeyError: 1")
+
+
+@pytest.mark.parametrize(
+    ("command", "processes"),
+    [
+        ("torchrun --standalone --nproc-per-node=4 train.py", 4),
+        ("accelerate launch --num_processes 2 train.py", 2),
+        ("torchrun --nproc_per_node gpu train.py", 1),
+        ("python train.py --num_processes 8", 1),
+    ],
+)
+def test_a_launchers_own_command_tells_how_many_ranks_print(command, processes):
+    assert own_processes(command.split()) == processes

@@ -66,10 +66,40 @@ def test_points_come_while_it_runs_from_files_and_patterns_and_old_files_do_not_
     assert f"{name}-exp0,'=cmd|top@1,5,0.5" in grid("metrics", name, "--csv").stdout
 
 
+def test_a_number_that_a_kill_has_cut_is_not_read(grid):
+    grid.write(
+        "train.py",
+        """
+        import os
+        with open("metrics.csv", "w") as log:
+            log.write("epoch,error\\n1,0.5\\n2,0.0")
+        os.write(1, b"loss=0.25\\nloss=0.0")
+        os.kill(os.getpid(), 9)
+        """,
+    )
+    name = grid.start("--metric", r"own=loss=([\d.]+)", "train.py")
+    grid("wait", name, status=1)
+    expected = {"error": [[1, 0.5]], "loss": [[0, 0.25]], "own": [[0, 0.25]]}
+    assert grid.json("metrics", f"{name}-exp0") == expected
+
+
+def test_settings_stay_off_the_leaderboard_and_a_last_line_needs_no_end(grid):
+    grid.write("train.py", "print('eval_accumulation_steps: 4, batch_size: 32\\nloss: 2', end='')")
+    header, row = grid("run", "--wait", "train.py").stdout.splitlines()[:2]
+    assert (header.split(), row.split()[2]) == (["Experiment", "State", "loss", "Time"], "2")
+
+
+def test_a_name_in_a_file_shows_no_secret(grid):
+    script = 'printf "step,loss,of %s\\n1,2,3\\n" "$TOKEN" >metrics.csv'
+    grid.write("train.sh", script)
+    run = grid.run("--env", "TOKEN", "train.sh", env={"TOKEN": "hunter-two"})
+    assert run["experiments"][0]["metrics"] == {"loss": 2}
+
+
 def test_a_misspelt_objective_is_named_with_those_that_were_seen(grid):
     grid.write("train.py", TRAIN)
     done = grid("run", "--wait", "--minimize", "valloss", "train.py", "1")
-    assert "Seen: acc, val_loss. Did you mean val_loss?" in done.stderr
+    assert "Seen: val_loss, acc. Did you mean val_loss?" in done.stderr
 
 
 def test_a_resumed_experiment_continues_its_curves(grid):

@@ -13,6 +13,7 @@ from gridrun.agent.command import command_line, why_it_cannot_start
 from gridrun.agent.commands import BuildCommands, Commands, Ended
 from gridrun.agent.invocation import script_args, script_variables
 from gridrun.agent.keeping import Keeper
+from gridrun.agent.launchers.choice import own_processes
 from gridrun.agent.launchers.endings import may_have_cut_files, misses_a_peer
 from gridrun.agent.launchers.group import Group, identity_variables
 from gridrun.agent.launchers.joining import joined, package_probe
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 _ABORTED = "stopped, as another node did not succeed"
 _GRACE_SHARE = 0.5
+_LAST_OWN_CODE = 128  # a higher exit code tells of a signal
 
 
 class Attempt:
@@ -188,7 +190,10 @@ class Attempt:
             if self._link.add_metrics(stretches, retry=patiently) and not patiently:
                 self._obey(Orders(stop=True))
 
-        metrics = Collector(self._spec, self._log, workspace, processes=script.processes, send=send)
+        processes, hide = max(script.processes, own_processes(script.argv)), self.commands.hide
+        metrics = Collector(
+            self._spec, self._log, workspace, processes=processes, hide=hide, send=send
+        )
         metrics.inherit(is_resumed=bool(self._assignment.resume_from))
         return metrics
 
@@ -227,6 +232,7 @@ class Attempt:
         for remark in script.remarks:
             self._say(remark)
         since = self._script_log_start = self._log.size
+        self._log.may_be_cut = True
         if script.ends_with_a_worker:
             self._workers = WorkerWatch(self._log, lambda: self._tell_of_worker(workspace))
         try:
@@ -238,6 +244,7 @@ class Attempt:
             raise
         else:
             self._exit_code = ended.code
+            self._log.may_be_cut = ended.code > _LAST_OWN_CODE
             if ended.status:
                 reason, self._exit_code, is_echo = self._explain(ended, since, workspace)
                 self._note_launchers_kills(reason)

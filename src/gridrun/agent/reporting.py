@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import os
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from gridrun.agent.background import beside
 from gridrun.client.depot import HttpDepot
 from gridrun.client.http import Http, route
 from gridrun.spec.errors import DiskFull, GridError, Superseded, Unavailable, Unreachable
-from gridrun.spec.metrics import Stretch
+from gridrun.spec.metrics import CUT, Stretch
 from gridrun.spec.protocol import (
     Assignment,
     Briefing,
@@ -42,6 +43,7 @@ class Spool:
         self.stream = stream
         self.path = folder / f"{stream}.log"
         self.sent = 0
+        self.may_be_cut = False  # the script runs or was killed, so its last line may lack its rest
         self._start = 0  # where this Placement's log begins in the file
         self._file = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
 
@@ -50,12 +52,17 @@ class Spool:
         return os.fstat(self._file).st_size - self._start
 
     def clear(self) -> None:
-        self.sent, self._start = 0, self._start + self.size
+        self.sent, self._start, self.may_be_cut = 0, self._start + self.size, False
         if self._start > MIB:  # not each time, as it goes through the file system's journal
             os.ftruncate(self._file, 0)
             self._start = 0
 
+    def mark_cut_number(self) -> None:
+        if self.may_be_cut and re.search(rb"\d[.eE+-]*\Z", self.read(max(0, self.size - 4), 4)):
+            self.write(f"{CUT}\n".encode())
+
     def say(self, line: str) -> None:
+        self.mark_cut_number()
         gap = b"" if self.read(max(0, self.size - 1), 1) in (b"", b"\n") else b"\n"
         self.write(gap + f"[grid] {line}\n".encode(errors="backslashreplace"))
 

@@ -378,3 +378,14 @@ def test_no_damage_makes_it_raise(tmp_path, data):
         at = data.draw(st.integers(0, len(content)))
         content[at : at + data.draw(st.integers(0, 4))] = data.draw(st.binary(max_size=4))
         folder.write(name, content).news(final=data.draw(st.booleans()))
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("log.jsonl", '{"step": "1", "loss": "0.5", "job": "7"}\n{"step": "2", "loss": "2e-1"}\n'),
+        ("log.csv", 'step,loss\n1,tensor(0.5)\n2,"tensor(0.2, grad_fn=<Mean>)"\n3,"1,5"\n'),
+    ],
+)
+def test_a_score_that_is_written_as_text_is_read(folder, path, text):
+    assert folder.write(path, text).news() == {"loss": [(1, 0.5), (2, 0.2)]}

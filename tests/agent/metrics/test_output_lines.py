@@ -12,6 +12,10 @@ UNDERSTOOD = [
     ("val/Acc@1: 71.2, mAP@0.5=0.3 top5=9", None, {"val/Acc@1": 71.2, "mAP@0.5": 0.3, "top5": 9}),
     ("f1:0.5 rouge-2: 0.25 layer.3.norm=2", None, {"f1": 0.5, "rouge-2": 0.25, "layer.3.norm": 2}),
     ("lr=1e-05 a=-2.5E+3 b=+3e2 c=-inf", None, {"lr": 1e-5, "a": -2500, "b": 300, "c": -math.inf}),
+    ("mAP@0.5: 0.7 mAP@0.5:0.95: 0.4", None, {"mAP@0.5": 0.7, "mAP@0.5:0.95": 0.4}),
+    ("val/AP50:95=0.4 mAP@.5:.95 0.3", None, {"val/AP50:95": 0.4, "mAP@.5:.95": 0.3}),
+    ("acc=0.5 loss=0.0…", None, {"acc": 0.5}),
+    ("acc=0.5 a=1.… b=1e-… c=0.********7", None, {"acc": 0.5}),
     ("val loss 2.25", None, {"val_loss": 2.25}),
     ("objective 3", None, {"objective": 3}),
     ("sharpe 1.25", None, {"sharpe": 1.25}),
@@ -216,8 +220,9 @@ def test_batches_without_a_total_are_counted():
     assert read(lines) == {"loss": [1.5, 2.5]}
 
 
-def test_another_rank_counts_only_for_names_that_rank_0_never_gives():
-    lines = [f"[rank{rank}]: loss={rank}{n}" for n in (1, 2, 3) for rank in (1, 0, 2)]
+@pytest.mark.parametrize("prefix", ["[rank{}]:", "[GPU{}]", "Rank {},", "rank {} |"])
+def test_another_rank_counts_only_for_names_that_rank_0_never_gives(prefix):
+    lines = [f"{prefix.format(rank)} loss={rank}{n}" for n in (1, 2, 3) for rank in (1, 0, 2)]
     lines += ["[default2]:acc=0.5", "[default3]:acc=0.75"]
     assert read(lines) == {"loss": [1, 2, 3], "acc": [0.5]}
 
@@ -226,3 +231,21 @@ def test_a_rank_that_runs_ahead_of_rank_0_doubles_nothing():
     lines = [f"[rank1]: step {n} loss=1" for n in (1, 2)]
     lines += [f"[rank0]: step {n} loss=0" for n in (1, 2, 3)]
     assert read(lines) == {"loss": [(1, 1), (2, 1), (3, 0)]}
+
+
+def test_a_value_that_is_told_again_with_a_checkpoint_is_no_new_point():
+    lines = ["val_loss=0.51234", "Saved the best model, val_loss: 0.512", "val_loss=0.6"]
+    lines += ["val_loss=0.6", "Loaded checkpoint (epoch 1, val_loss 0.51234)"]
+    expected = {"val_loss": [0.51234, 0.6, 0.6]}
+    assert read(lines) == expected
+    assert Printed().feed(*(f"{line}\n" for line in lines)).curves() == expected
+
+
+def test_a_value_that_is_told_only_with_a_checkpoint_is_a_point():
+    lines = ["epoch 1: acc=0.5", "epoch 2: saving, acc=0.75", "epoch 3: saving, acc=0.75"]
+    assert read(lines) == {"acc": [(1, 0.5), (2, 0.75), (3, 0.75)]}
+
+
+def test_lines_of_ranks_that_ran_together_are_read_apart():
+    lines = ["val_loss: 0.25val_loss: 0.5", "", "Rank 1, acc 9%Rank 0, acc 8%Rank 2, acc 7%", ""]
+    assert read(lines) == {"val_loss": [0.25, 0.5], "acc": [8]}

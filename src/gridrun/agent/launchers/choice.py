@@ -20,6 +20,7 @@ _LAUNCHERS_BY_NAME = {
     "deepspeed.launcher.runner": "deepspeed",
 }
 _FLAGS_WITH_A_VALUE = ("-W", "-X", "--check-hash-based-pycs")
+_PROCESSES = re.compile(r" --(?:nproc[_-]per[_-]node|num[_-]processes|num_gpus)[= ](\d{1,4})\b")
 _WITHOUT_TORCH = ("tensorflow", "julia")
 
 
@@ -64,6 +65,12 @@ def own_launcher(argv: Sequence[str]) -> tuple[str, int] | None:
     if launcher == "accelerate" and not name.endswith("launch"):
         return (launcher, start + 1) if list(argv[start : start + 1]) == ["launch"] else None
     return launcher, start
+
+
+def own_processes(argv: Sequence[str]) -> int:
+    """How many processes the command starts, if it is a launcher and says so."""
+    asked = own_launcher(argv) and _PROCESSES.search(" ".join(argv))
+    return int(asked[1]) if asked else 1
 
 
 def choose(spec: RunSpec, argv: Sequence[str]) -> Choice | None:

@@ -40,11 +40,12 @@ class Collector:
         workspace: Workspace,
         *,
         processes: int,
+        hide: Callable[[str], str],
         send: Callable[[list[Stretch], bool], None],
     ) -> None:
         self._fault: str | None = None  # why it gave up, which must not end the training
         self._log, self._read = log, log.size
-        self._workspace, self._send = workspace, send
+        self._workspace, self._hide, self._send = workspace, hide, send
         objective = spec.objective
         self._favourite = objective.metric if objective else None
         self._is_eager = bool(objective and objective.early_stop)
@@ -92,6 +93,7 @@ class Collector:
 
     def finish(self) -> list[Stretch]:
         """Once the script has ended. Gives what is left, if that may ride with the report."""
+        self._log.mark_cut_number()
         with self._guarded():
             while not self._fault:
                 self._flush(patiently=True)
@@ -119,7 +121,8 @@ class Collector:
             self._looked_at = written
             for path in filter(may_hold_metrics, written):
                 self._file_readers().follow(path)
-        has_more = self._files is not None and self._files.read(final=final)
+        is_whole = final and not self._log.may_be_cut
+        has_more = self._files is not None and self._files.read(final=is_whole)
         return has_more or len(block) == _BLOCK
 
     def _take(self, name: str | None) -> list[Stretch]:
@@ -127,6 +130,8 @@ class Collector:
         taken = []
         for source, curves in self._curves.items():
             for one in curves.take(name):
+                if one.name not in self._best and self._hide(one.name) != one.name:
+                    continue  # unlike the log, a file comes with its secrets
                 if source <= self._best.get(one.name, source):
                     self._best[one.name] = source
                     taken.append(one)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from gridrun.agent.metrics.files import keys
 from gridrun.agent.metrics.files.paths import words
-from gridrun.agent.metrics.files.points import Points, flattened, points_of
+from gridrun.agent.metrics.files.points import Points, flattened, numbers_in_text, points_of
 from gridrun.spec.metrics import Source
 
 _SEPARATORS = ",\t;| "
@@ -44,7 +44,8 @@ def format_of(path: str, lines: list[str]) -> Format | None:
     for record in map(flattened, _objects(lines)):
         pair = keys.name_and_value_keys(record)
         named = [*record, str(record[pair[0]])] if pair else list(record)
-        if float in map(type, record.values()) and keys.is_log(path, named):
+        has_number = float in map(type, record.values()) or numbers_in_text(record, record)
+        if has_number and keys.is_log(path, named):
             is_named = "metrics" in words(path.rpartition("/")[2])
             return JsonLines(trusted=is_named and not _has_steps(lines))
     return None
@@ -159,7 +160,7 @@ def _column(name: str, cells: Sequence[str], steps: list[float] | None) -> Point
     try:
         return Points(name, list(map(float, cells)), steps)
     except ValueError:
-        values = list(map(_cell, cells))
+        values = [numbers_in_text({name: cell}, [name]).get(name, _cell(cell)) for cell in cells]
         steps = steps and [s for s, v in zip(steps, values, strict=True) if type(v) is float]
         return Points(name, [value for value in values if isinstance(value, float)], steps)
 

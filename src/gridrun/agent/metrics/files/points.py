@@ -1,5 +1,6 @@
 """Turns records, which map keys to values, into each name's points."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ from gridrun.agent.metrics.files import keys
 
 _NOT_FINITE = {"nan", "inf", "-inf", "infinity", "-infinity"}
 _DEEPEST = 8
+_AS_TEXT = re.compile(r"(tensor\(\[?|np\.float\d\d\()?(-?\d+\.?\d*(?:e[-+]?\d+)?)(?(1)\]?[,)].*)")
 
 
 class Points(NamedTuple):
@@ -34,6 +36,8 @@ def points_of(records: Iterable[dict[str, Any]], *, trusted: bool) -> list[Point
         if (shape := shapes.get(known := tuple(record))) is None:
             shape = shapes[known] = _shape(known)
         step_keys, split, pair, names, scores = shape
+        if str in map(type, record.values()):
+            record |= numbers_in_text(record, [*step_keys, *scores])
         if pair and type(name := record[pair[0]]) is str:
             record[name], names = record[pair[1]], [name] if keys.is_metric(name) else []
         for key in step_keys:
@@ -60,6 +64,12 @@ def points_of(records: Iterable[dict[str, Any]], *, trusted: bool) -> list[Point
         *(Points(name, values, steps) for name, (values, steps) in stepped.items()),
         *(Points(name, values, None) for name, values in counted.items()),
     ]
+
+
+def numbers_in_text(record: dict[str, Any], names: Iterable[str]) -> dict[str, float]:
+    """As from `f"{loss:.4f}"`, or from a tensor that was written without `.item()`."""
+    texts = ((name, text) for name in names if type(text := record[name]) is str and text)
+    return {name: float(match[2]) for name, text in texts if (match := _AS_TEXT.fullmatch(text))}
 
 
 def flattened(record: dict[str, Any], depth: int = 0) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class Batch:
             rank = rank_in(layout, first)
             for name, slot in layout.metrics:
                 values = numbers(slot, tokens, layout.width, len(lines))
-                column = Column(lines, values, steps, layout.scale, rank)
+                column = Column(lines, values, steps, layout.scale, rank, layout.may_echo)
                 columns.setdefault(spelled(name, first), []).append(column)
         for text, own in columns.items():
             self._points.extend(text, own)

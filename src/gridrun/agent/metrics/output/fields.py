@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gridrun.agent.metrics.output import words
 from gridrun.agent.metrics.output.shapes import Span
+from gridrun.spec.metrics import CUT
 
 _BLANK = "\0"
 _MOST_WORDS = 4
@@ -21,13 +22,15 @@ _VALUE = rf"""
     (?P<value> [-+]?+ (?: 0(?:\.0)?+ | \.0 | {_SPECIAL} ) )
     (?(wrapper) \.?+ (?:\]|(?=\)|,\ ?[a-z])) [^()]{{0,80}}+ \) )
 """
-_WORD = rf"(?!{_SPECIAL}|{_WRAPPER}) [^\W\d][\w/@.\-]*+"
+# Such as mAP@0.5:0.95, whose colon is part of its name.
+_OVER_THRESHOLDS = r"(?i:(?:[a-z]{1,12}+[_/])?m?a[pr])[@_]?[0.]++:[0.]++(?=\ ?[=:]\ *+\.?0|\ \.?0)"
+_WORD = rf"(?!{_SPECIAL}|{_WRAPPER}) (?: {_OVER_THRESHOLDS} | [^\W\d][\w/@.\-]*+ )"
 # A run of words is consumed whether or not a value follows, so no text is scanned twice.
 _PAIR = re.compile(
     rf"""(?<![\w/@.\-]) (?<!\w') (?P<words> {_WORD} (?:\ {_WORD})*+ ) (?:\ ?\(%\))?+
     (?: (?: [ \t]*+ (?P<sign>[=:]) )?+ [ \t]*+
         (?: 0/0\ ?\((?=0(?:\.0)?%) )?+ {_VALUE} (?P<percent>\ ?%)?+
-        (?! [\w/^*] | [.:\-]0 | (?<!\.0),0 | \ ?/\ ?0 )
+        (?! [\w/^] | [.+\-]?[*{CUT}] | [.:\-]0 | (?<!\.0),0 | \ ?/\ ?0 )
     )?""",
     re.VERBOSE,
 )

@@ -43,6 +43,7 @@ class Layout:
     rank: Slot | None = None
     metrics: Sequence[tuple[Name, Number]] = ()
     scale: Scale = Scale.NONE
+    may_echo: bool = False  # it tells of a checkpoint or a best, so its values may be old ones
     step: Number | None = None
     n: Number | None = None  # with the next, how far its epoch or its bar has come
     total: Number | None = None
@@ -52,6 +53,7 @@ class Layout:
 
 
 NOTHING = Layout()
+GLUED = Layout()  # `print` writes its newline apart, so the lines of two ranks may run together
 _ERASURE = Layout(Kind.ERASURE)
 
 

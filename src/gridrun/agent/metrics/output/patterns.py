@@ -11,6 +11,7 @@ from gridrun.agent.metrics.output.layouts import Kind, Layout, Scale
 from gridrun.agent.metrics.output.points import Points
 from gridrun.agent.metrics.output.shapes import to_float
 from gridrun.spec.metric_patterns import compiled, value_group
+from gridrun.spec.metrics import CUT
 
 # Seconds of CPU. A pattern earns some with each line, and is given up when it has none left.
 _MOST_SAVED = 2.0
@@ -42,7 +43,7 @@ class _Pattern:
                     match = self._regex.search(line, timeout=_FOR_ONE_SEARCH)
                 except (TimeoutError, MemoryError):
                     break
-                if match and not line.startswith("[grid] "):
+                if match and not (line.startswith("[grid] ") or line.endswith(CUT)):
                     self._add(line, match, is_drawing=layouts[at - 1].kind in _BARS)
             self._seconds += (at - first) * _FOR_EACH_LINE - (time.thread_time() - started)
             self._seconds = min(self._seconds, _MOST_SAVED)

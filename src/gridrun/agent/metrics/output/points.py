@@ -1,13 +1,18 @@
 """Decides which curve a point joins, and whether its rank counts."""
 
 import itertools
+import math
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gridrun.agent.metrics.curves import Curves
 from gridrun.agent.metrics.output.layouts import Scale
 from gridrun.spec.metrics import LONGEST_NAME, MOST_NAMES
+
+_REMEMBERED = 64
+_ROUNDINGS = range(3, 9)
 
 
 class Column(NamedTuple):
@@ -18,6 +23,7 @@ class Column(NamedTuple):
     steps: Sequence[float] | None
     scale: Scale
     rank: int
+    may_echo: bool
 
 
 @dataclass(slots=True)
@@ -26,6 +32,7 @@ class _Name:
     scale: Scale = Scale.NONE
     waiting: tuple[float, float | None, Scale] | None = None
     lent: int = 0  # points that another rank gave in place of rank 0's
+    recent: deque[float] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
 
 
 class Points:
@@ -58,13 +65,15 @@ class Points:
         known = self._names.get(name)
         scales = {column.scale for column in columns}
         is_settled = known is not None and not known.rank and not known.lent
+        is_settled &= not any(column.may_echo for column in columns)
         if known is None or not is_settled or (known.scale is Scale.NONE and len(scales) > 1):
             for _, value, step, column in sorted(_each(columns)):
-                self.add(name, value, step, column.scale, column.rank)
+                self._add_unless_echo(name, value, step, column)
             return
         curves: dict[str, list[Column]] = {}
         for column in columns:
             if not column.rank:
+                known.recent.extend(column.values[-_REMEMBERED:])
                 curves.setdefault(_curve_for(name, known, column.scale), []).append(column)
         for curve, own in curves.items():
             self._merge(curve, own)
@@ -72,6 +81,16 @@ class Points:
     def finish(self) -> None:
         for name, known in self._names.items():
             self._release(name, known)
+
+    def _add_unless_echo(self, name: str, value: float, step: float | None, of: Column) -> None:
+        """`Saved the best model, val_loss 0.5` is no new point, if another line has given that."""
+        if of.may_echo and (known := self._names.get(name)):
+            digits = _ROUNDINGS if step is None else ()
+            if any(_is_same(value, earlier, digits) for earlier in known.recent):
+                return
+        self.add(name, value, step, of.scale, of.rank)
+        if not of.may_echo and (known := self._names.get(name)):
+            known.recent.append(value)
 
     def _release(self, name: str, known: _Name) -> None:
         if known.waiting:
@@ -102,6 +121,12 @@ def _curve_for(name: str, known: _Name, scale: Scale) -> str:
     if scale is known.scale or (scale is Scale.NONE and known.scale is not Scale.BATCH):
         return name
     return f"{name}_epoch" if scale in (Scale.NONE, Scale.EPOCH) else f"{name}_{scale.name.lower()}"
+
+
+def _is_same(one: float, other: float, roundings: Sequence[int]) -> bool:
+    if not math.isclose(one, other, abs_tol=1e-3):
+        return False
+    return one == other or any(round(one, n) == other or round(other, n) == one for n in roundings)
 
 
 def _each(columns: list[Column]) -> list[tuple[tuple[int, int], float, float | None, Column]]:

@@ -8,7 +8,7 @@ from gridrun.agent.metrics.curves import Curves
 from gridrun.agent.metrics.output import passages
 from gridrun.agent.metrics.output.bars import Bars, Drawing, KerasBar
 from gridrun.agent.metrics.output.batch import Batch, rank_in
-from gridrun.agent.metrics.output.layouts import NOTHING, Kind, Layout, Layouts
+from gridrun.agent.metrics.output.layouts import GLUED, NOTHING, Kind, Layout, Layouts
 from gridrun.agent.metrics.output.lightning import LightningBar
 from gridrun.agent.metrics.output.lines import Lines
 from gridrun.agent.metrics.output.points import Points
@@ -64,7 +64,11 @@ class OutputReader:
             self._patterns.finish()
 
     def _read_block(self, block: bytes) -> None:
-        layouts = list(map(self._layouts.__getitem__, block.translate(ZEROED).split(b"\n")))
+        layouts = self._layouts_of(block)
+        if GLUED in layouts:
+            both = zip(block.split(b"\n"), layouts, strict=True)
+            block = b"\n".join(_unglued(line) if one is GLUED else line for line, one in both)
+            layouts = self._layouts_of(block)
         if self._patterns:
             self._patterns.read(block, layouts)
         if self._passage is None and layouts.count(NOTHING) == len(layouts):
@@ -79,6 +83,9 @@ class OutputReader:
             if layout is not NOTHING:
                 waiting[layout].append(at)
         self._batch.flush()
+
+    def _layouts_of(self, block: bytes) -> list[Layout]:
+        return list(map(self._layouts.__getitem__, block.translate(ZEROED).split(b"\n")))
 
     def _read_line(self, layout: Layout, line: bytes) -> Layout:
         """Gives the layout of what is left of it to read as a plain line."""
@@ -149,6 +156,10 @@ class OutputReader:
     def _begin(self, passage: passages.Passage) -> None:
         next(passage)
         self._passage = passage
+
+
+def _unglued(line: bytes) -> bytes:
+    return re.sub(rb"(?<=[\d%}])(?=" + re.escape(line[:4]) + b")", b"\n", line)
 
 
 def _text(line: bytes) -> str:

@@ -4,10 +4,15 @@ import re
 
 from gridrun.agent.metrics.output import words
 from gridrun.agent.metrics.output.fields import Fields, fields_in, name_in
-from gridrun.agent.metrics.output.layouts import NOTHING, Kind, Layout, Scale
+from gridrun.agent.metrics.output.layouts import GLUED, NOTHING, Kind, Layout, Scale
 from gridrun.agent.metrics.output.shapes import Number, Shape
 
-_RANK = re.compile(r"(?:\[(?:rank|default)[ :]?(0)\]:? ?)+", re.IGNORECASE)
+_RANK = re.compile(
+    r"(?:(?:\[(?:rank|default|gpu)[ :]?|rank ?(?=0 ?[:,|]))(0)(?:\]:?| ?[:,|]) ?)+", re.IGNORECASE
+)
+_OF_A_CHECKPOINT = re.compile(
+    r"\b(?:best|checkpoint|improved|(?:sav|load|restor|resum)(?:e|ed|ing)?)\b", re.IGNORECASE
+)
 _TQDM = re.compile(
     r"""(?: (?:0%)?\|[^|]{0,400}+\|\ (?P<n>0(?:\.0)?+)[kMG]?+/(?:(?P<total>0(?:\.0)?+)[kMG]?+|\?)
           | (?P<count>0)[a-z]{1,12}+ )
@@ -40,6 +45,7 @@ _NOT_OF_TRAINING = re.compile(
     |'\ reached\ \S++\ \(best\ """,
     re.VERBOSE,
 )
+_GLUED = re.compile(r"([A-Za-z\[{][^0]{3}).*?[0%}]\1")
 _LONGEST_PREFIX = 120
 _LOGGING = re.compile(r"\b(?:INFO|DEBUG)\b(?::[\w.]++:(?! ?0)|[ |]++[\w.]++:[\w<>]++:0 -)?")
 _MAY_HAVE_A_VALUE = re.compile(r"[=: \t(\[\"'][-+]?+(?:\.?0|(?i:nan|inf)(?![a-hj-z]))")
@@ -57,6 +63,8 @@ def layout_of(text: str) -> Layout:
             return Layout(kind)
     if not _MAY_HAVE_A_VALUE.search(text):
         return NOTHING
+    if _GLUED.match(text):
+        return GLUED
     shape = Shape(text)
     layout = _bar(shape, start) or _plain(shape, start)
     if prefix and layout is not NOTHING:
@@ -69,8 +77,12 @@ def _plain(shape: Shape, start: int) -> Layout:
         return NOTHING
     if prefix := _LOGGING.search(shape.text, start, start + _LONGEST_PREFIX):
         start = prefix.end()
-    layout = _layout(Kind.PLAIN, shape, fields_in(shape.text, start, len(shape.text)))
-    return layout if layout.metrics else NOTHING
+    found = fields_in(shape.text, start, len(shape.text))
+    if not (layout := _layout(Kind.PLAIN, shape, found)).metrics:
+        return NOTHING
+    first = min(pair.name[-1][0] for pair in found.pairs)
+    layout.may_echo = _OF_A_CHECKPOINT.search(shape.text, start, first) is not None
+    return layout
 
 
 def _bar(shape: Shape, start: int) -> Layout | None:
