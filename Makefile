@@ -28,8 +28,8 @@ lint: .venv/.dev
 	.venv/bin/lint-imports
 
 bench: .venv/.dev
-	.venv/bin/python benchmarks/trivial_trials.py; trials=$$?; \
-	.venv/bin/python benchmarks/datastores && exit $$trials
+	missed=0; for one in trivial_trials.py datastores metrics.py search; do \
+		.venv/bin/python benchmarks/$$one || missed=1; done; exit $$missed
 
 # In .venv, which neither git nor the code snapshot takes.
 .venv/digits: examples/digits/write_images.py | .venv/.demo

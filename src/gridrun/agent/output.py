@@ -4,12 +4,16 @@ import contextlib
 import os
 import re
 import select
+import time
 from collections.abc import Iterator, Sequence
 
 _MASK = b"********"
 # Hiding a value such as `1` would garble the log, and show where it was.
 _SHORTEST_SECRET = 6
 _MOST_IN_A_PIPE = 64
+_HALF_A_PIPE = 1 << 15
+_GATHER_SECONDS = 0.001
+_STREAK = 20
 
 
 class Masker:
@@ -61,6 +65,8 @@ class Output:
         self._logs = [os.open(log, os.O_WRONLY | os.O_APPEND) for log in logs]
         self._masker = Masker([os.fsencode(secret) for secret in secrets])
         self._reading, self._writing = _terminal() if terminal else os.pipe()
+        self._room = 0 if terminal else _HALF_A_PIPE  # a terminal holds too little to wait
+        self._read_at, self._streak = 0.0, 0
 
     def fileno(self) -> int:
         return self._reading
@@ -80,6 +86,7 @@ class Output:
             data = b""
         if data:
             self._write(self._masker.feed(data))
+            self._let_it_gather(len(data))
         else:
             self._close()
         return bool(data)
@@ -94,6 +101,14 @@ class Output:
         if close:
             self._close()
         return not close
+
+    def _let_it_gather(self, size: int) -> None:
+        """A write that has to wake its reader costs the writer several times as much."""
+        is_stream = time.monotonic() - self._read_at < _GATHER_SECONDS
+        self._streak = self._streak + 1 if is_stream else 0
+        if self._streak > _STREAK and size < self._room:
+            time.sleep(_GATHER_SECONDS)
+        self._read_at = time.monotonic()
 
     def _write(self, data: bytes) -> None:
         for log in self._logs:
