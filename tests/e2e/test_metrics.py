@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.grid import eventually
 from tests.support.needs import missing
+from tests.support.terminal import Terminal
 
 TRAIN = """
     import sys
@@ -94,6 +95,12 @@ def test_a_name_in_a_file_shows_no_secret(grid):
     grid.write("train.sh", script)
     run = grid.run("--env", "TOKEN", "train.sh", env={"TOKEN": "hunter-two"})
     assert run["experiments"][0]["metrics"] == {"loss": 2}
+
+
+def test_the_live_table_draws_the_curve_as_the_leaderboard_does(grid):
+    grid.write("train.sh", "echo loss=2; echo loss=1; sleep 600")
+    with Terminal(grid, "wait", grid.start("--minimize", "loss", "train.sh")) as screen:
+        screen.expect("█▁")
 
 
 def test_a_misspelt_objective_is_named_with_those_that_were_seen(grid):

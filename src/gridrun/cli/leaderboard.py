@@ -69,7 +69,8 @@ def sparkline(values: Sequence[float | None]) -> str:
         values = [values[round(n * last / (_SPARK_WIDTH - 1))] for n in range(_SPARK_WIDTH)]
     if not (halves := [value / 2 for value in values if value is not None]):  # so no span overflows
         return ""
-    bars = _BARS if "utf" in (sys.stdout.encoding or "").lower() else _PLAIN_BARS
+    # The live table puts a stand-in without an encoding in the place of sys.stdout.
+    bars = _BARS if sys.__stdout__ and "utf" in sys.__stdout__.encoding.lower() else _PLAIN_BARS
     low, span = min(halves), max(halves) - min(halves) or 1
     return "".join(
         " " if value is None else bars[round((value / 2 - low) / span * (len(bars) - 1))]

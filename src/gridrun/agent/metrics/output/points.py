@@ -65,7 +65,9 @@ class Points:
         known = self._names.get(name)
         scales = {column.scale for column in columns}
         is_settled = known is not None and not known.rank and not known.lent
-        is_settled &= not any(column.may_echo for column in columns)
+        if any(column.may_echo for column in columns):
+            has_none_to_echo = all(column.may_echo for column in columns)
+            is_settled &= has_none_to_echo and known is not None and not known.recent
         if known is None or not is_settled or (known.scale is Scale.NONE and len(scales) > 1):
             for _, value, step, column in sorted(_each(columns)):
                 self._add_unless_echo(name, value, step, column)
@@ -73,7 +75,7 @@ class Points:
         curves: dict[str, list[Column]] = {}
         for column in columns:
             if not column.rank:
-                known.recent.extend(column.values[-_REMEMBERED:])
+                known.recent.extend(() if column.may_echo else column.values[-_REMEMBERED:])
                 curves.setdefault(_curve_for(name, known, column.scale), []).append(column)
         for curve, own in curves.items():
             self._merge(curve, own)
