@@ -17,10 +17,12 @@ FINAL = ("succeeded", "failed", "cancelled")
 
 def eventually(probe, what="the condition", seconds=90):
     """The first true value of `probe()`."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (value := probe()):
-        assert time.monotonic() < deadline, f"{what} did not come within {seconds} s"
-        time.sleep(0.05)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"{what} did not come within {seconds} s"
+        # A probe often starts a process, and would take the CPU from what it waits for.
+        time.sleep(min(1, 0.05 + waited / 10))
     return value
 
 
