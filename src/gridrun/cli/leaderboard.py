@@ -1,18 +1,17 @@
 """A Run's Experiments as a table, the best first."""
 
-import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
 
 from gridrun.cli import describe
 from gridrun.cli.output import Output
+from gridrun.spec.metrics import tellingness
 from gridrun.spec.views import ExperimentView, RunView
 
 _BARS, _PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _SPARK_WIDTH = 12
 _METRICS_SHOWN = 3
-_TELLING = (re.compile(r"val|eval|test", re.I), re.compile(r"loss|acc|score|f1|auc|err", re.I))
 
 
 def show(out: Output, run: RunView, experiments: Sequence[ExperimentView]) -> None:
@@ -70,7 +69,8 @@ def sparkline(values: Sequence[float | None]) -> str:
         values = [values[round(n * last / (_SPARK_WIDTH - 1))] for n in range(_SPARK_WIDTH)]
     if not (halves := [value / 2 for value in values if value is not None]):  # so no span overflows
         return ""
-    bars = _BARS if "utf" in (sys.stdout.encoding or "").lower() else _PLAIN_BARS
+    # The live table puts a stand-in without an encoding in the place of sys.stdout.
+    bars = _BARS if sys.__stdout__ and "utf" in sys.__stdout__.encoding.lower() else _PLAIN_BARS
     low, span = min(halves), max(halves) - min(halves) or 1
     return "".join(
         " " if value is None else bars[round((value / 2 - low) / span * (len(bars) - 1))]
@@ -81,9 +81,7 @@ def sparkline(values: Sequence[float | None]) -> str:
 def _most_telling(experiments: Sequence[ExperimentView]) -> list[str]:
     seen = Counter(name for one in experiments for name in one["metrics"])
     swept = {name for one in experiments for name in one["params"]}
-
-    def rank(name: str) -> tuple[bool, bool, int, str]:
-        is_held_out, is_measure = (bool(sign.search(name)) for sign in _TELLING)
-        return not is_measure, not is_held_out, -seen[name], name
-
-    return sorted(seen.keys() - swept, key=rank)[:_METRICS_SHOWN]
+    names = sorted(seen.keys() - swept, key=lambda name: (tellingness(name), -seen[name], name))
+    # The others may be settings, which a script prints just as it does metrics.
+    measures = [name for name in names if not tellingness(name)[0]]
+    return (measures or names)[:_METRICS_SHOWN]
