@@ -1,6 +1,7 @@
 """Sessions on `local`, by the real command. Most tests share one, and leave it in any state."""
 
 import importlib.util
+import json
 import os
 import shutil
 
@@ -193,6 +194,13 @@ def test_grid_works_inside_with_a_key_that_ends_at_the_pause(grid):
     assert "key" in grid("history", env=as_session, status=1).stderr
 
 
+def test_a_running_session_outlives_its_server(grid):
+    sleeper = int(inside(grid, "dev", "nohup sleep 600 >/dev/null 2>&1 & echo $!"))
+    grid("server", "stop")
+    assert "dev" in inside(grid, "dev", "grid session")
+    assert is_running(sleeper)
+
+
 def test_a_session_is_no_run(grid):
     for command in ("status", "history"):
         assert "dev" not in [run["name"] for run in grid.json(command)]
@@ -230,9 +238,10 @@ def test_an_unused_session_pauses_itself(_grid):
 
 def test_a_failed_setup_fails_the_session_and_its_log_says_why(_grid):
     create = ("session", "create", "--wait", "--cpus", "0.1", "--setup", "echo no luck; false")
-    refusal = _grid(*create, status=1).stderr
-    (name,) = (one["name"] for one in _grid.json("session") if one["state"] == "failed")
-    assert name.startswith("session") and f"grid session logs {name}" in refusal
+    done = _grid("-o", "json", *create, status=1)
+    name = (view := json.loads(done.stdout))["name"]
+    assert name.startswith("session-") and view["state"] == "failed"
+    assert f"grid session logs {name}" in done.stderr
     assert "no luck" in session_log(_grid, name)
     assert _grid.json("session", "delete", name) == {"name": name, "deleted": True}
 

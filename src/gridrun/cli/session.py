@@ -91,7 +91,10 @@ def create(out: Output, /, config: Path | None, **flags: Any) -> None:
         return
     out.tell(f"Created {name}.")
     with _waiting(out, client, name) as on_news:
-        _show_running(out, name, changes.started(client, name, on_news))
+        if (view := changes.settled(client, name, on_news))["state"] != "running":
+            out.result(view)  # it was created all the same
+            raise changes.fell_short(name, "did not start", view)
+    _show_running(out, name, view)
 
 
 @session.command()
@@ -146,7 +149,8 @@ def change_instance_type(out: Output, name: str, instance_type: str, spot: bool 
     for warning in changes.change_machine(client, name, change):
         out.warn(warning)
     view = client.sessions.get(name)
-    out.result(view, f"{name} gets {_size_text(view)} when it resumes.")
+    kind = f"{'spot ' * view['resources']['use_spot']}{view['instance_type'] or view['cluster']}"
+    out.result(view, f"{name} gets {_size_text(view)} ({kind}) when it resumes.")
 
 
 @session.command()

@@ -22,10 +22,10 @@ def settled(
     return view
 
 
-def started(client: Client, name: str, on_news: News = _no_news) -> SessionView:
-    view = settled(client, name, on_news)
+def started(client: Client, name: str) -> SessionView:
+    view = settled(client, name)
     if view["state"] != "running":
-        raise _fell_short(name, "did not start", view)
+        raise fell_short(name, "did not start", view)
     return view
 
 
@@ -33,7 +33,7 @@ def pause(client: Client, name: str, on_news: News = _no_news) -> SessionView:
     client.sessions.pause(name)
     view = settled(client, name, on_news)
     if view["state"] != "paused":
-        raise _fell_short(name, "did not pause", view)
+        raise fell_short(name, "did not pause", view)
     return view
 
 
@@ -41,14 +41,14 @@ def resume(client: Client, name: str, on_news: News = _no_news) -> SessionView:
     client.sessions.resume(name)
     view = settled(client, name, on_news)
     if view["state"] != "running":
-        raise _fell_short(name, "did not resume", view)
+        raise fell_short(name, "did not resume", view)
     return view
 
 
 def delete(client: Client, name: str, on_news: News = _no_news) -> None:
     client.sessions.delete(name)
     if view := client.sessions.settled(name, on_news=on_news):
-        raise _fell_short(name, "was not deleted", view)
+        raise fell_short(name, "was not deleted", view)
     refresh_config(client)
 
 
@@ -89,7 +89,7 @@ def with_reason(sentence: str, view: SessionView) -> str:
     return ": ".join(filter(None, (sentence, view["reason"]))).removesuffix(".") + "."
 
 
-def _fell_short(name: str, how: str, view: SessionView) -> Refused:
+def fell_short(name: str, how: str, view: SessionView) -> Refused:
     told = with_reason(f"{name} {how}, and {_is(view['state'])}", view)
     hint = f" `grid session logs {name}` shows its output." * (view["state"] == "failed")
     return Refused(told + hint)
