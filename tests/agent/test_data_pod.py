@@ -4,7 +4,7 @@ import pytest
 
 from gridrun.agent.data_pod import exit_status
 from gridrun.snapshots.cache import Crowded, DoesNotFit
-from gridrun.spec.data_sidecar import TRY_AGAIN
+from gridrun.spec.data_sidecar import NO_ROOM, TRY_AGAIN
 from gridrun.spec.errors import Damaged, GridError, Unavailable
 
 
@@ -14,7 +14,7 @@ from gridrun.spec.errors import Damaged, GridError, Unavailable
         (DoesNotFit(), 1),
         (Damaged(), 1),
         (OSError(errno.EROFS, ""), 1),
-        (Crowded(), TRY_AGAIN),
+        (Crowded(), NO_ROOM),
         (Unavailable(), TRY_AGAIN),
         (OSError(errno.ENOSPC, ""), TRY_AGAIN),
     ],

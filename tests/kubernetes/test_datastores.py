@@ -7,7 +7,6 @@ import random
 import psutil
 import pytest
 
-from gridrun.snapshots.cache import Cache
 from tests.support.grid import eventually
 
 ANOTHER_USER = {"securityContext": {"runAsUser": 4321, "runAsGroup": 4321}}
@@ -75,27 +74,28 @@ def test_without_fuse_or_a_cache_a_lazy_datastore_is_fetched_whole_by_no_root(po
     assert seen["cats"] == cats
 
 
-def test_a_datastore_that_does_not_fit_fails_once_with_advice(pods):
-    pods.edit("--cache_limit", "512K")
-    create(pods, "cats")
-    [one] = pods.grid.run("--cpus", "0.1", "read.py", "grid:cats")["experiments"]
+def test_datastores_that_never_fit_together_fail_once_with_advice(pods):
+    pods.edit("--cache_limit", "1536K")
+    create(pods, "cats"), create(pods, "dogs")
+    [one] = pods.grid.run("--cpus", "0.1", "read.py", "grid:cats", "grid:dogs")["experiments"]
     assert (one["state"], one["attempts"]) == ("failed", 1)
-    assert one["reason"].startswith("the Datastore cats:1 cannot be attached: it needs 1 MiB")
+    assert one["reason"].startswith("the Datastore dogs:1 cannot be attached: it needs 1 MiB")
     assert "--cache_limit" in one["reason"]
     pods.wait_until_empty()
 
 
-def test_a_pod_holds_its_datastore_against_eviction_until_it_ends(pods, tmp_path):
-    pods.edit("--cache_path", str(tmp_path))  # the test bed's nodes share this machine's paths
-    create(pods, "cats")
+def test_a_pod_holds_its_datastore_until_it_ends_and_one_that_needs_the_room_waits(pods):
+    place(pods, "--cache_limit", "1536K")
+    create(pods, "cats"), create(pods, "dogs")
     run, pod = hold(pods, "cats")
     for one in (*pod["spec"]["initContainers"], *pod["spec"]["containers"]):
         assert not one["securityContext"]["privileged"]
-    [entry] = Cache(next(tmp_path.iterdir())).entries()
-    assert not entry.remove_unless_used()
+    second = pods.grid.start("--cpus", "0.1", "ls", "grid:dogs")
+    pods.wait_for_reason(second, "waits for room: the Datastore dogs:1")
 
     pods.grid("stop", "run", run)
-    eventually(entry.remove_unless_used, "the entry's release")
+    pods.grid("wait", second)
+    assert pods.grid.json("status", second)["experiments"][0]["attempts"] == 1
 
 
 def test_with_fuse_lazy_and_filled_datastores_are_read_only_for_any_user(pods):

@@ -1,6 +1,7 @@
 """From `helm install` to trained models, with PostgreSQL and MinIO behind the server."""
 
 import contextlib
+import functools
 import json
 import subprocess
 from pathlib import Path
@@ -14,6 +15,24 @@ from tests.support.grid import eventually
 from tests.support.kube import Namespace, on_testbed, require_testbed
 
 STEPS = ("--steps", "40")
+# The first Attempt stays at step 3 until something ends it.
+HELD = """
+    import os, time
+    import train
+
+    steps, sleep = [], time.sleep
+
+    def pause(seconds):
+        steps.append(seconds)
+        if len(steps) == 3:
+            sleep(600)
+
+    if os.environ["GRID_ATTEMPT"] == "1":
+        train.time = type("time", (), {"sleep": pause})
+    train.main()
+"""
+# Each look starts a command, which would take a core from the training.
+patiently = functools.partial(eventually, seconds=300, pause=1)
 pytestmark = pytest.mark.timeout(420)
 
 
@@ -37,6 +56,7 @@ def grid(chart, tmp_path_factory):
         )
         for example in (REPOSITORY / "examples/ddp").glob("*.py"):
             grid.write(example.name, example.read_text())
+        grid.write("held.py", HELD)
         yield grid
 
 
@@ -73,7 +93,7 @@ def one_process(tmp_path_factory):
 def finish(grid, name, one_process):
     """The group's result, which must be that of one process."""
     experiment = f"{name}-exp0"
-    eventually(lambda: grid.states(name)[0] in ("succeeded", "failed"), seconds=300)
+    patiently(lambda: grid.states(name)[0] in ("succeeded", "failed"))
     assert grid.states(name) == ["succeeded"], grid("status", experiment).stdout + grid.logs(
         experiment
     )
@@ -87,10 +107,8 @@ def finish(grid, name, one_process):
 
 
 def start_and_get_going(grid, with_torch):
-    name = grid.start(
-        *with_torch, "--nodes", "2", "--auto_resume", "train.py", *STEPS, "--pause", "0.25"
-    )
-    eventually(lambda: "step 3 " in grid.logs(f"{name}-exp0"), seconds=200)
+    name = grid.start(*with_torch, "--nodes", "2", "--auto_resume", "held.py", *STEPS)
+    patiently(lambda: "step 3 rank 0" in grid.logs(f"{name}-exp0"))
     return name
 
 
@@ -145,17 +163,17 @@ def test_two_nodes_do_so_under_accelerate(grid, with_torch, one_process):
 def test_a_group_goes_on_from_its_checkpoint_after_an_eviction(grid, with_torch, one_process, jobs):
     name = start_and_get_going(grid, with_torch)
     jobs.evict(pod := jobs.running_pods(2)[1])
-    assert finish(grid, name, one_process)["resumed_at"] >= 3
+    assert finish(grid, name, one_process)["resumed_at"] == 3
     reason = timeline(grid, name)[0]["reason"]
     assert reason.startswith(f"node 1: was evicted from {pod['spec']['nodeName']}")
 
 
 def test_a_group_goes_on_from_its_checkpoint_after_a_machine_dies(grid, with_torch, one_process):
     name = start_and_get_going(grid, [*with_torch, "--env", "GRID_SYNC_INTERVAL=1s"])
-    eventually(lambda: "last.pt" in grid("artifacts", "--list", name).stdout)
+    patiently(lambda: "last.pt" in grid("artifacts", "--list", name).stdout)
     try:
         on_testbed("kill-node", "node-2")
-        eventually(lambda: timeline(grid, name)[0]["reason"], seconds=150)
+        patiently(lambda: timeline(grid, name)[0]["reason"])
     finally:
         on_testbed("start-node", "node-2")
     assert finish(grid, name, one_process)["resumed_at"] > 0

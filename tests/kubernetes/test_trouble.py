@@ -165,6 +165,20 @@ def test_a_group_that_lacks_a_machine_never_starts_and_names_the_node(kube):
     kube.wait_until_empty()
 
 
+def test_a_whole_machine_is_not_starved_by_a_stream_of_small_pods(kube):
+    template = kube.grid.write("pod.yaml", "spec: {nodeSelector: {kubernetes.io/hostname: node-1}}")
+    kube.edit("--pod_template", template, "--gather_timeout", "1s")
+    # Each outlasts the start of the next, so the machine is never empty by itself.
+    stream = kube.grid.start(
+        *SMALL, "--max_parallel", "3", "sh", "-c", "sleep $((3 + $0 % 5))", "range(500)"
+    )
+    eventually(lambda: "running" in kube.grid.states(stream))
+    whole = kube.grid.start("--exclusive", "true")
+    eventually(lambda: kube.grid.states(whole) == ["succeeded"], seconds=200)
+    kube.grid("stop", "run", stream)
+    kube.wait_until_empty()
+
+
 def test_two_groups_that_each_need_the_whole_cluster_take_turns(kube):
     kube.grid.write("where.sh", 'echo "$GRID_NODE_RANK" >rank')
     other = kube.server.person(kube.grid.team)

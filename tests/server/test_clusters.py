@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 
 from gridrun.server import cluster_admin, cluster_views, reports
@@ -43,6 +45,14 @@ def test_a_cluster_that_cannot_work_is_not_stored(server, wrong, error, words):
     with pytest.raises(error, match=words):
         register(server, **wrong)
     assert states(server) == {"local": "ready"}
+
+
+def test_a_setting_that_is_taken_away_gets_the_servers_default(server):
+    site = server.site
+    site.settings = dataclasses.replace(site.settings, agent_image="ours:2")
+    register(server, agent_image="ours:1")
+    cluster_admin.change(site, site.owner, "lab", ClusterChange(settings={"agent_image": None}))
+    assert site.clusters["lab"].settings["agent_image"] == "ours:2"
 
 
 def test_a_personal_server_says_why_it_takes_no_cluster(tmp_path):

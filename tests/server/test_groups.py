@@ -142,6 +142,16 @@ def test_a_group_that_waits_for_our_own_work_is_queued_again_and_not_failed(serv
     assert server.view()["experiments"][0]["attempts"] == 1
 
 
+def test_a_group_is_not_failed_just_as_the_work_that_it_waited_for_has_ended(server):
+    server.submit(1, "long")
+    server.claim(long := server.backend.launches[0])
+    server.submit(1, needs=PAIR)
+    show(server, server.backend.launches[-1], NO_ROOM)
+    server.backend.gather_seconds = 0
+    server.finish(long)
+    assert server.states() == ["queued"]
+
+
 def test_of_two_half_placed_groups_the_younger_gives_way_until_the_older_has_all(
     server, monkeypatch
 ):

@@ -15,12 +15,12 @@ BIN = Path(sys.executable).parent
 FINAL = ("succeeded", "failed", "cancelled")
 
 
-def eventually(probe, what="the condition", seconds=90):
+def eventually(probe, what="the condition", seconds=90, pause=0.05):
     """The first true value of `probe()`."""
     deadline = time.monotonic() + seconds
     while not (value := probe()):
         assert time.monotonic() < deadline, f"{what} did not come within {seconds} s"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 

@@ -50,8 +50,10 @@ def main() -> NoReturn:
 
 def exit_status(error: BaseException | None) -> int:
     while error is not None:
+        if isinstance(error, Crowded):
+            return data_sidecar.NO_ROOM
         is_passing = isinstance(error, OSError) and error.errno not in _LASTING_ERRORS
-        if is_passing or isinstance(error, Crowded | Unavailable | Superseded):
+        if is_passing or isinstance(error, Unavailable | Superseded):
             return data_sidecar.TRY_AGAIN
         error = error.__cause__
     return 1

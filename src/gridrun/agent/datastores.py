@@ -132,6 +132,7 @@ class AttachedData:
                 if not wants_lazy:
                     self._fill(one, entry, tick)
                     self._filled[one] = entry
+                    self._cache.own.add(entry.folder)
                     self._held.push(held.pop_all())
                     return
             except DoesNotFit as error:
@@ -159,6 +160,7 @@ class AttachedData:
                 card = Card(size=min(whole, max(one.lazy_capacity or whole, _SMALLEST_LAZY_CACHE)))
                 self._cache.reserve(entry, card, tick, at_least=_SMALLEST_LAZY_CACHE)
         self._lazy[one] = entry
+        self._cache.own.add(entry.folder)
 
     def _fill(self, one: Attachment, entry: CacheEntry, tick: Tick) -> None:
         started = said_at = time.monotonic()

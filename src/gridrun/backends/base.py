@@ -70,11 +70,12 @@ class Observation:
     reason: str | None = None
     cause: Cause | None = "lost"
     is_doubtful: bool = False  # it has ended only if its agent is silent too
+    is_crowded_out: bool = False  # it waits, or has ended, for want of room that other work holds
 
 
 class Backend(ABC):
-    """The reconciler calls `admit`, `launch`, `observe`, `kill` and `release`, which must not wait
-    for a network. The others are called from any thread.
+    """The reconciler calls `admit`, `launch`, `observe`, `in_the_way_of`, `kill` and `release`,
+    which must not wait for a network. The others are called from any thread.
     """
 
     # How many Placements of one user, with the same needs, may wait for a machine at a time.
@@ -115,6 +116,10 @@ class Backend(ABC):
 
         `alone` says that its Run has no other.
         """
+
+    def in_the_way_of(self, needs: Needs) -> set[str]:
+        """The Placements on machines that `needs` could have, if work waits at the cluster."""
+        return set()
 
     @abstractmethod
     def launch(self, work: Work) -> None:

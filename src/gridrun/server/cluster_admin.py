@@ -52,11 +52,7 @@ def register(site: Installation, user: User, new: NewCluster) -> list[Check]:
     if new.kind == LOCAL:
         raise InvalidInput("There is only one cluster of the kind `local`.")
     _check_name_is_free(site, check_name(new.name, "cluster"))
-    assert site.settings is not None
-    defaults = {SERVER_URL: site.url, "agent_image": site.settings.agent_image}
-    settings = _checked(
-        site, {key: value for key, value in defaults.items() if value} | new.settings
-    )
+    settings = _checked(site, _defaults(site) | new.settings)
     cluster = Cluster(new.name, new.kind, new_id(), settings)
     checks = _try_out(site, cluster, new.secret)
     with _changing(site) as conn:
@@ -72,7 +68,7 @@ def register(site: Installation, user: User, new: NewCluster) -> list[Check]:
 def change(site: Installation, user: User, name: str, asked: ClusterChange) -> list[Check]:
     cluster, this = _registered(site, name), clusters.c.name == name
     merged = {**cluster.settings, **asked.settings}
-    settings = _checked(site, {SERVER_URL: site.url} | _without_nones(merged))
+    settings = _checked(site, _defaults(site) | _without_nones(merged))
     if (secret := asked.secret) is None:
         with site.db.read() as conn:
             sealed = conn.execute(sa.select(clusters.c.sealed).where(this)).scalar_one()
@@ -185,6 +181,11 @@ def _try_out(site: Installation, cluster: Cluster, secret: str) -> list[Check]:
             "\n".join([f"{cluster.name} cannot be used so. Nothing was changed.", *failed])
         )
     return checks
+
+
+def _defaults(site: Installation) -> dict[str, Any]:
+    image = site.settings and site.settings.agent_image
+    return {SERVER_URL: site.url} | ({"agent_image": image} if image else {})
 
 
 def _checked(site: Installation, settings: Mapping[str, Any]) -> dict[str, Any]:

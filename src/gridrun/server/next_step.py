@@ -52,16 +52,14 @@ def next_step(
         return GiveUp("its --max_time is used up")
     if cause == "script":
         words = f"retry {tally.retries + 1} of {recovery.retries} follows"
-        return Again(
-            _back_off(tally.retries), words, Tally(retries=tally.retries + 1, seconds=used)
-        )
+        return Again(back_off(tally.retries), words, Tally(retries=tally.retries + 1, seconds=used))
     setbacks = tally.setbacks + 1 if seconds < SHORT_SECONDS else 0
     if cause == "lost" and setbacks > MAX_SETBACKS:
         return GiveUp(f"{setbacks} Attempts in a row ended within {SHORT_SECONDS:g} s")
-    delay = _back_off(setbacks - _FREE_SETBACKS - 1) if setbacks > _FREE_SETBACKS else 0
+    delay = back_off(setbacks - _FREE_SETBACKS - 1) if setbacks > _FREE_SETBACKS else 0
     words = "it will resume" if recovery.restores else "it will start again"
     return Again(delay, words, Tally(retries=tally.retries, setbacks=setbacks, seconds=used))
 
 
-def _back_off(earlier: int) -> float:
+def back_off(earlier: int) -> float:
     return min(LONGEST_DELAY, 2.0 ** min(earlier, 20))

@@ -12,6 +12,7 @@ from gridrun.server.db.database import Row
 from gridrun.server.db.tables import events, nodes, placements, runs, syncs
 from gridrun.server.groups import ECHO_SECONDS, NodeEnd, all_notes, first_cause
 from gridrun.server.installation import Installation
+from gridrun.server.next_step import back_off
 from gridrun.server.placements import LIVE, LIVE_NODES, SET_NODE
 from gridrun.server.transitions import end_queued, move
 from gridrun.spec.protocol import Outcome
@@ -91,7 +92,11 @@ def end_without_report(site: Installation, placement: str, number: int, seen: Ob
             sudden = "preempted without notice, by `grid preempt`"
             reason, cause = sudden if node.reclaim == "sudden" else announced, "preempted"
         outcome = Outcome(state=State.FAILED, reason=reason, cause=cause)
-        if node.state == State.PENDING:
+        if node.state == State.PENDING and seen.is_crowded_out:
+            due = time.time() + back_off(_count_placements(conn, node, sa.true()))
+            reason = f"waits for room: {reason}"
+            finished = _queue_again(conn, node, reason, is_excused=True, not_before=due)
+        elif node.state == State.PENDING:
             finished = _end_unstarted(site, conn, node, outcome)
         else:
             heard = site.node_heard.get((placement, number))
@@ -134,26 +139,39 @@ def after_ending(site: Installation, run: str, finished: bool) -> None:
 
 
 def _end_unstarted(site: Installation, conn: sa.Connection, node: Row, outcome: Outcome) -> bool:
-    tries = sa.select(sa.func.count()).where(
-        placements.c.workload_id == node.workload_id,
-        placements.c.attempt == node.attempt,
-        ~placements.c.excused,
-    )
     if outcome.cause == "preempted":
         return _queue_again(conn, node, outcome.reason, is_excused=True)
-    if outcome.cause is not None and conn.execute(tries).scalar_one() < _LAUNCH_TRIES:
+    tries = _count_placements(conn, node, ~placements.c.excused)
+    if outcome.cause is not None and tries < _LAUNCH_TRIES:
         return _queue_again(conn, node, outcome.reason, is_excused=False)
     if node.size > 1:
         outcome = dataclasses.replace(outcome, reason=f"node {node.node}: {outcome.reason}")
     return end_attempt(conn, node, outcome, site.spec_of(node.run_id).recovery)
 
 
-def _queue_again(conn: sa.Connection, node: Row, reason: str | None, *, is_excused: bool) -> bool:
+def _count_placements(conn: sa.Connection, node: Row, which: sa.ColumnElement[bool]) -> int:
+    of_attempt = (
+        placements.c.workload_id == node.workload_id,
+        placements.c.attempt == node.attempt,
+    )
+    return conn.execute(sa.select(sa.func.count()).where(*of_attempt, which)).scalar_one()
+
+
+def _queue_again(
+    conn: sa.Connection,
+    node: Row,
+    reason: str | None,
+    *,
+    is_excused: bool,
+    not_before: float | None = None,
+) -> bool:
     """The same Attempt goes on in another Placement."""
     ended = {"ended_at": time.time(), "excused": is_excused}
     conn.execute(SET_PLACEMENT, {"placement": node.id, **ended})
     reason = reason and printable(reason[:2000])
-    return move(conn, node.run_id, node.workload_id, node.state, State.QUEUED, reason)
+    return move(
+        conn, node.run_id, node.workload_id, node.state, State.QUEUED, reason, not_before=not_before
+    )
 
 
 def _end_image_build(conn: sa.Connection, node: Row, outcome: Outcome, recovery: Recovery) -> bool:

@@ -50,6 +50,9 @@ _NEXT_QUEUED = (
     .order_by(workloads.c.position)
     .limit(1)
 )
+_ENDED_AT = sa.select(attempts.c.ended_at).where(
+    attempts.c.workload_id == sa.bindparam("workload"), attempts.c.number == sa.bindparam("attempt")
+)
 _ADD_ATTEMPT, _ADD_PLACEMENT, _ADD_NODE = attempts.insert(), placements.insert(), nodes.insert()
 
 
@@ -67,7 +70,9 @@ def place_next(site: Installation, run: Row, allocation: Allocation) -> Work | N
         if row is None:
             return None
         # An Attempt that never started goes on in a new Placement.
-        attempt = row.attempts + (not row.attempts or row.not_before is not None)
+        last = {"workload": row.id, "attempt": row.attempts}
+        has_ended = row.not_before is not None and conn.scalar(_ENDED_AT, last) is not None
+        attempt = row.attempts + (not row.attempts or has_ended)
         counted = {"attempts": attempt, "not_before": None}
         move(conn, run.id, row.id, State.QUEUED, State.PENDING, STARTING, **counted)
         made = {"workload_id": row.id, "created_at": now}

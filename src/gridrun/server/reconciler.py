@@ -13,6 +13,7 @@ from gridrun.server.clusters import Cluster
 from gridrun.server.db.database import Row
 from gridrun.server.db.tables import nodes, runs
 from gridrun.server.installation import Installation
+from gridrun.server.overtaking import Overtaking
 from gridrun.server.scheduling import Contender, Share, decide
 from gridrun.server.watching import Seen, Watcher
 from gridrun.spec.errors import GridError, Unavailable
@@ -36,6 +37,7 @@ class Reconciler:
         self.may_start = True
         self._site = site
         self._watcher = Watcher(site)
+        self._overtaking = Overtaking(site)
         self._contenders: dict[str, Contender] = {}
         self._shares: defaultdict[str, Share] = defaultdict(Share)  # by user
 
@@ -67,6 +69,7 @@ class Reconciler:
                 cluster.trouble = str(error)
                 self._explain(waiting, f"waits for the cluster {cluster.name}: {error}")
                 continue
+            self._overtaking.note(cluster, seen)
             if not site.policy.allows_cluster(cluster.name):
                 self._explain(waiting, _TURNED_OFF)
             elif waiting and self.may_start:
@@ -114,6 +117,8 @@ class Reconciler:
                 return Wait("waits for its image to be built", frozenset())
             if one.needs.nodes > 1 and seen.is_gathering:
                 return Wait("waits while another group gets its machines", frozenset())
+            if (passed := self._overtaking.must_let_pass(cluster, one.needs)) is not None:
+                return Wait(f"waits behind an earlier Experiment that needs {passed}", frozenset())
             if backend.most_waiting is not None:
                 most = 1 if one.needs.nodes > 1 else backend.most_waiting
                 if asking[self._kind_of(run.owner_id, run.id)] >= most:

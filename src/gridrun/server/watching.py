@@ -33,6 +33,7 @@ class Seen:
 
     placed: list[Row] = field(default_factory=list)
     waiting: list[Row] = field(default_factory=list)  # of those, the ones that lack a machine
+    crowded_out: list[Row] = field(default_factory=list)  # of those, for want of free room
     is_gathering: bool = False  # a group has some of its machines, and lacks others
 
 
@@ -41,11 +42,13 @@ class Watcher:
         self._site = site
         # On the monotonic clock, by Placement and by node.
         self._half_placed: dict[str, float] = {}
+        self._beside_our_work: dict[str, float] = {}
         self._running: dict[tuple[str, int], float] = {}
 
     def keep_only(self, live: Mapping[str, object]) -> None:
         site = self._site
-        for by_placement in (site.last_heard, site.running_since, self._half_placed):
+        ours = (self._half_placed, self._beside_our_work)
+        for by_placement in (site.last_heard, site.running_since, *ours):
             for placement in by_placement.keys() - live.keys():
                 del by_placement[placement]
         for by_node in (site.node_heard, site.holds, self._running):
@@ -68,6 +71,8 @@ class Watcher:
             self._explain(first, nodes)
             if any(node.phase == Phase.WAITING for node in nodes.values()):
                 seen.waiting.append(first)
+            if any(node.is_crowded_out for node in nodes.values()):
+                seen.crowded_out.append(first)
             if groups.is_half_placed(nodes):
                 self._half_placed.setdefault(first.id, now)
                 half_placed.append((first, nodes))
@@ -77,8 +82,9 @@ class Watcher:
             cluster.backend.release(placement)
         if half_placed:
             seen.is_gathering = True
-            is_busy = any(row.state != State.PENDING for row in seen.placed)
-            self._break_up(cluster, half_placed, is_busy=is_busy)
+            if len(seen.placed) > len(seen.waiting):
+                self._beside_our_work |= {row.id: now for row, _ in half_placed}
+            self._break_up(cluster, half_placed)
         return seen
 
     def _goes_on(self, cluster: Cluster, row: Row, seen: Observation) -> bool:
@@ -129,9 +135,7 @@ class Watcher:
             with self._site.db.write() as conn:
                 conn.execute(workloads.update().where(*pending).values(reason=reason))
 
-    def _break_up(
-        self, cluster: Cluster, half_placed: Sequence[tuple[Row, Nodes]], *, is_busy: bool
-    ) -> None:
+    def _break_up(self, cluster: Cluster, half_placed: Sequence[tuple[Row, Nodes]]) -> None:
         """Groups that hold machines and cannot start let go of them."""
         now, patience = time.monotonic(), cluster.backend.gather_seconds
         waited = {row.id: now - self._half_placed[row.id] for row, _ in half_placed}
@@ -145,7 +149,8 @@ class Watcher:
                 why = nodes[missing[0]].reason
                 reason = f"{groups.named(missing)} got no machine within "
                 reason += format_duration(patience) + (f": {why}" if why else "")
-                # Our other work will end, and may leave it room.
+                # Our other work will end, or has just ended, and may leave it room.
+                is_busy = row.id in self._beside_our_work
                 node_ends.end_unstarted(self._site, row.id, reason, is_excused=is_busy)
             else:
                 continue

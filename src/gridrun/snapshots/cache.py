@@ -31,7 +31,7 @@ class DoesNotFit(Refused):
 
 
 class Crowded(DoesNotFit):
-    """It would fit, if running work held nothing."""
+    """It would fit, if other work held nothing."""
 
 
 @dataclass(kw_only=True)
@@ -103,6 +103,7 @@ class Cache:
     def __init__(self, cache_folder: Path, limit: int | None = None) -> None:
         self.root = cache_folder / "datastores"
         self._limit = limit
+        self.own: set[Path] = set()  # entries that the caller needs beside any further one
 
     def entry(self, team: str, name: str) -> CacheEntry:
         return CacheEntry(self.root / team / name)
@@ -139,7 +140,8 @@ class Cache:
                     return
             if needed > limit or time.monotonic() > deadline:
                 held = f", of which running work holds {format_size(limit - room)}" if busy else ""
-                raise (DoesNotFit if (at_least or needed) > limit else Crowded)(
+                most = limit - _usage([other for other in busy if other.folder in self.own])
+                raise (DoesNotFit if (at_least or needed) > most else Crowded)(
                     f"it needs {format_size(at_least or needed)} of disk, and the cache may hold "
                     f"{format_size(limit)}{held}"
                 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 COMMAND = ("python", "-m", "gridrun.agent.data_pod")
 # Its exit status where another pod might do better. With 1, none would.
 TRY_AGAIN = 75
+NO_ROOM = 76  # until other pods have ended
 
 # In the sidecar alone.
 NODE_FOLDER = "/.grid/node"  # holds the node's cache

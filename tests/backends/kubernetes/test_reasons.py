@@ -95,6 +95,38 @@ def test_a_pod_whose_kubelet_is_silent_has_ended_only_if_its_agent_is_silent_too
     assert (lost.phase, lost.is_doubtful) == (Phase.ENDED, True)
 
 
+@pytest.mark.parametrize(
+    ("message", "phase"),
+    [
+        ('Operation cannot be fulfilled on resourcequotas "gke-resource-quotas"', Phase.WAITING),
+        ('Post "https://10.0.0.1/api/v1/namespaces/ml/pods": connection refused', Phase.WAITING),
+        ("etcdserver: leader changed", Phase.WAITING),
+        ('pods "a" is forbidden: no PriorityClass with name high was found', Phase.ENDED),
+        ('Pod "a" is invalid: spec.containers[0].resources.requests', Phase.ENDED),
+        ('admission webhook "policy.example.org" denied the request: no', Phase.ENDED),
+    ],
+)
+def test_a_pod_that_was_not_made_ends_its_experiment_only_if_it_was_refused(message, phase):
+    event = {"reason": "FailedCreate", "message": f"Error creating: {message}"}
+    job = {"metadata": {"namespace": "ml"}}
+    assert observe(Sight(index=0, job=job, pod=None, warnings=[{}, event])).phase == phase
+
+
+@pytest.mark.parametrize(
+    ("lack", "is_crowded_out"),
+    [
+        ("Insufficient nvidia.com/gpu", True),
+        ("node(s) didn't match pod anti-affinity rules", True),
+        ("node(s) were unschedulable", False),
+    ],
+)
+def test_a_full_machine_is_told_from_one_that_is_barred(lack, is_crowded_out):
+    message = f"0/1 nodes are available: 1 {lack}."
+    waiting = pod({}, {"type": "PodScheduled", "status": "False", "message": message})
+    del waiting["spec"]["nodeName"]
+    assert seen(waiting).is_crowded_out == is_crowded_out
+
+
 def test_an_index_that_failed_while_no_server_watched_does_not_wait_for_a_pod():
     job = {"metadata": {}, "status": {"failedIndexes": "0,2-4"}}
     phases = [observe(Sight(index=index, job=job, pod=None)).phase for index in (1, 3)]

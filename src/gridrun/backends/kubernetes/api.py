@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import ssl
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ Object = dict[str, Any]
 _GROUPS = {"jobs": "/apis/batch/v1"}
 _TIMEOUT = httpx2.Timeout(20, connect=5)
 _WATCH_SECONDS = 60
+SILENT_WATCH_SECONDS = _WATCH_SECONDS + 15
 _PAGE = 500
 
 
@@ -46,22 +48,29 @@ class Api:
     def __init__(self, kubeconfig: str) -> None:
         """An empty `kubeconfig` stands for the service account of this process's pod."""
         try:
-            config, proxy = _read(kubeconfig) if kubeconfig else (_own_account(), None)
+            config, cluster = _read(kubeconfig) if kubeconfig else (_own_account(), {})
             if (chosen := config.get()) is None:
                 raise ConfigError("it has no current context")
-            options = ConnectionParams(timeout=_TIMEOUT, proxy=proxy).httpx_params(chosen)
+            connection = ConnectionParams(timeout=_TIMEOUT, proxy=cluster.get("proxy-url"))
+            options = connection.httpx_params(chosen)
+            # Python 3.13 refuses an authority without a key identifier, as older EKS clusters have.
+            options["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
             # Each watch holds a connection, and each namespace has three.
             self._client = httpx2.Client(**options, limits=httpx2.Limits(max_connections=None))
         except (ConfigError, LookupError, TypeError, ValueError, OSError) as error:
             raise InvalidInput(f"The kubeconfig cannot be used: {error}.") from error
         self.address: str = chosen.cluster.server
+        name = cluster.get("tls-server-name")
+        self._extensions = {"sni_hostname": str(name)} if name else {}
         self._counting = threading.Lock()
         self._users = 1  # its owner, and each request on its way
         self._is_closed = False
 
     def send(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
         with self._trying():
-            response = self._client.request(method, path, json=body, params=query)
+            response = self._client.request(
+                method, path, json=body, params=query, extensions=self._extensions
+            )
             self._check(response)
             answer: Object = response.json()
         return answer
@@ -88,8 +97,13 @@ class Api:
             "timeoutSeconds": str(_WATCH_SECONDS),
             **selectors,
         }
-        timeout = httpx2.Timeout(_WATCH_SECONDS + 15, connect=5)
-        with self._trying(), self._client.stream("GET", path, params=query, timeout=timeout) as got:
+        timeout = httpx2.Timeout(SILENT_WATCH_SECONDS, connect=5)
+        with (
+            self._trying(),
+            self._client.stream(
+                "GET", path, params=query, timeout=timeout, extensions=self._extensions
+            ) as got,
+        ):
             self._check(got)
             rest = b""
             # Not `iter_lines`, which also breaks at the U+0085 that a message may hold.
@@ -147,13 +161,17 @@ class Api:
         raise ApiRefusal(status, message)
 
 
-def _read(kubeconfig: str) -> tuple[KubeConfig, str | None]:
+def _read(kubeconfig: str) -> tuple[KubeConfig, Object]:
+    """With its cluster, of which lightkube reads only some keys."""
     document = json.loads(kubeconfig)
     for user in document["users"]:
+        # lightkube would ignore it, and act with all the rights of the user behind it.
+        if dig(user, "user", "as"):
+            raise ConfigError("it impersonates a user with `as`; give that user's own token")
         # lightkube knows only the betas, whose answer has the same shape.
         if dig(user, "user", "exec", "apiVersion") == "client.authentication.k8s.io/v1":
             user["user"]["exec"]["apiVersion"] += "beta1"
-    return KubeConfig.from_dict(document), dig(document["clusters"][0], "cluster", "proxy-url")
+    return KubeConfig.from_dict(document), document["clusters"][0]["cluster"]
 
 
 def _own_account() -> KubeConfig:

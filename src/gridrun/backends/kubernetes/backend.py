@@ -10,7 +10,7 @@ from gridrun.backends.kubernetes import image_builds, permissions, pods, sizing
 from gridrun.backends.kubernetes.api import Api, ApiRefusal, path_of
 from gridrun.backends.kubernetes.images import default_image
 from gridrun.backends.kubernetes.jobs import Jobs
-from gridrun.backends.kubernetes.machines import MachineType, machine_types
+from gridrun.backends.kubernetes.machines import MachineType, machine_types, names_of_fitting
 from gridrun.backends.kubernetes.mirror import Mirror
 from gridrun.backends.kubernetes.settings import read_settings
 from gridrun.spec.clusters import Check, InstanceTypeView
@@ -97,6 +97,9 @@ class KubernetesBackend(Backend):
             instance_type=needs.instance_type or "any",
             nodes=needs.nodes,
         )
+
+    def in_the_way_of(self, needs: Needs) -> set[str]:
+        return self._jobs.placed_on(names_of_fitting(self._nodes.objects(), needs, self._settings))
 
     def launch(self, work: Work) -> None:
         job = pods.render_job(work, self._settings, self._mark)

@@ -17,6 +17,8 @@ _LACKS = {
     "anti-affinity rules": "an Experiment that cannot share it",
     "were unschedulable": "a cordon",
 }
+_IS_FULL = re.compile(r"Insufficient |Too many pods|anti-affinity rules")
+_IS_REFUSAL = re.compile(r"is forbidden|is invalid|denied the request|denied request")
 _NO_SUCH_IMAGE = re.compile(
     r"not found|manifest unknown|denied|unauthorized|authoriz\w+ failed|403 Forbidden", re.I
 )
@@ -30,12 +32,20 @@ def unscheduled(message: str | None) -> Observation:
     # Like "0/3 nodes are available: 1 Insufficient cpu, 2 node(s) had untolerated taint {...}."
     found = re.match(r"0/(\d+) nodes are available: (.*?)\.( no new| preemption:|$)", message)
     parts = re.findall(r"(?:^|, )(\d+) (.*?)(?=, \d+ |$)", found[2]) if found else []
-    if not parts:
+    if not (found and parts):
         return Observation(Phase.WAITING, f"waits for a machine: {message}")
     lacks = [
         f"{number} {'has' if number == '1' else 'have'} {_lack(text)}" for number, text in parts
     ]
-    return Observation(Phase.WAITING, f"no machine can take it now: {', '.join(lacks)}")
+    reason = f"no machine can take it now: {', '.join(lacks)}"
+    return Observation(Phase.WAITING, reason, is_crowded_out=bool(_IS_FULL.search(found[2])))
+
+
+def pod_not_created(message: str, namespace: str) -> Observation:
+    """From a Job's event, which tells of a request that did not get through as of a refusal."""
+    if _IS_REFUSAL.search(message):
+        return not_created(message, namespace)
+    return _not_yet(_without_preamble(message))
 
 
 def not_created(message: str, namespace: str) -> Observation:
@@ -49,7 +59,7 @@ def not_created(message: str, namespace: str) -> Observation:
             f"is over the quota {name} of the namespace {namespace}: "
             f"it asks for {asked}, and {used} is in use of {limit}",
         )
-    cause = re.sub(r'^(Error creating: )?(\S+ ".*?" is forbidden: )?', "", message)
+    cause = _without_preamble(message)
     if "must specify" in message:
         advice = "; an operator can give the cluster `--limits on`"
     elif "PodSecurity" in message and "hostPath" in message:
@@ -58,7 +68,7 @@ def not_created(message: str, namespace: str) -> Observation:
         advice = ""
     # A new namespace gets its account a moment later, and a webhook may be restarting.
     if re.search(r'serviceaccount "default"|status unknown for quota|Internal error', message):
-        return Observation(Phase.WAITING, f"waits for Kubernetes to take its pod: {cause}")
+        return _not_yet(cause)
     return Observation(Phase.ENDED, f"Kubernetes refused it: {cause}{advice}", None)
 
 
@@ -88,6 +98,14 @@ def out_of_memory(limit: str | None, node: str) -> Observation:
         reached = format_size(float(parse_quantity(limit) or 0))
         reason = f"it reached its limit of {reached}; raise --memory"
     return Observation(Phase.ENDED, f"out of memory: {reason}", "script")
+
+
+def _not_yet(cause: str) -> Observation:
+    return Observation(Phase.WAITING, f"waits for Kubernetes to take its pod: {cause}")
+
+
+def _without_preamble(message: str) -> str:
+    return re.sub(r'^(.*?Error creating: )?(\S+ ".*?" is forbidden: )?', "", message)
 
 
 def _lack(text: str) -> str:

@@ -9,7 +9,6 @@ from gridrun.backends.kubernetes.security import confined
 from gridrun.backends.kubernetes.settings import NO_CACHE
 from gridrun.snapshots.cache import Cache
 from gridrun.spec import container, data_sidecar
-from gridrun.spec.data_sidecar import TRY_AGAIN as TRY_AGAIN
 from gridrun.spec.kubernetes import KubernetesSettings
 from gridrun.spec.units import parse_size
 from gridrun.spec.wire import to_json

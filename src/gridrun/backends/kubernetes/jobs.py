@@ -10,14 +10,22 @@ from typing import Any
 
 from gridrun.backends.base import BackendContext, Observation, Phase
 from gridrun.backends.kubernetes import complaints, names, reasons
-from gridrun.backends.kubernetes.api import Api, ApiRefusal, Object, dig, path_of
+from gridrun.backends.kubernetes.api import (
+    SILENT_WATCH_SECONDS,
+    Api,
+    ApiRefusal,
+    Object,
+    dig,
+    path_of,
+)
 from gridrun.backends.kubernetes.errands import Errands
 from gridrun.backends.kubernetes.mirror import Mirror
 from gridrun.spec.errors import Unavailable
 
 _SENDING = Observation(Phase.WAITING, "its Job is being made")
 # A watch tells of a new Job at once. One that it never shows was deleted while the watch was down.
-_UNSEEN_SECONDS = 60
+# But a watch whose connection has died without a word looks well until its time is up.
+_UNSEEN_SECONDS = SILENT_WATCH_SECONDS + 45
 # A released pod's agent has nothing left to save.
 _LAST_SECONDS = 10
 
@@ -78,6 +86,10 @@ class Jobs:
             placement: self._observe(placement, found.get(placement) or _Found(), warnings)
             for placement in (found.keys() | self._launched.keys()) - self._released
         }
+
+    def placed_on(self, nodes: set[str]) -> set[str]:
+        pods = (one for mirror in self._pods for one in mirror.objects())
+        return {_placement_of(pod) for pod in pods if dig(pod, "spec", "nodeName") in nodes}
 
     def kill(self, placement: str, node: int | None) -> None:
         for pod in self._found().get(placement, _Found()).pods:

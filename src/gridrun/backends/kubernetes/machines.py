@@ -14,7 +14,7 @@ from gridrun.spec.clusters import InstanceTypeView
 from gridrun.spec.errors import InvalidInput
 from gridrun.spec.instance_types import gpu_model
 from gridrun.spec.kubernetes import KubernetesSettings
-from gridrun.spec.run import Label
+from gridrun.spec.run import Fit, Label, Needs
 from gridrun.spec.units import GIB, MIB, parse_size
 from gridrun.spec.wire import checked
 
@@ -107,6 +107,20 @@ def machine_types(nodes: Iterable[Object], settings: KubernetesSettings) -> list
             )
         found[one.name, one.spot] = one
     return sorted(found.values(), key=lambda one: (one.gpus, one.cpus, one.memory, one.name))
+
+
+def names_of_fitting(
+    nodes: Iterable[Object], needs: Needs, settings: KubernetesSettings
+) -> set[str]:
+    """The nodes that could hold `needs`, if they were empty."""
+    fit, fitting = needs.fit or Fit(cpus=needs.cpus, memory=needs.memory or 0), set()
+    for node in nodes:
+        one, labels = _type_of(node, settings), dig(node, "metadata", "labels") or {}
+        is_of_type = not fit.labels or not labels.items().isdisjoint(fit.labels)
+        has_room = one.free_cpus >= fit.cpus and one.free_memory >= fit.memory
+        if is_of_type and has_room and one.spot == needs.spot and one.gpus >= (needs.gpus or 0):
+            fitting.add(node["metadata"]["name"])
+    return fitting
 
 
 def declared(entries: Sequence[Mapping[str, Any]]) -> list[MachineType]:

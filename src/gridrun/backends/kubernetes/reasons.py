@@ -8,8 +8,8 @@ from datetime import datetime
 from gridrun.backends.base import Observation, Phase
 from gridrun.backends.kubernetes import complaints, names
 from gridrun.backends.kubernetes.api import Object, dig
-from gridrun.backends.kubernetes.data import TRY_AGAIN
 from gridrun.backends.kubernetes.template import MAIN
+from gridrun.spec.data_sidecar import NO_ROOM, TRY_AGAIN
 from gridrun.spec.units import format_duration
 
 # How long a pod may go on failing to pull an image or to mount a volume.
@@ -78,7 +78,7 @@ def _without_pod(sight: Sight) -> Observation:
         whom = f"Kueue to admit it from the queue {queue}" if queue else "its suspended Job"
         return Observation(Phase.WAITING, f"waits for {whom}")
     if message := _warning(sight, "FailedCreate"):
-        return complaints.not_created(message, job["metadata"]["namespace"])
+        return complaints.pod_not_created(message, job["metadata"]["namespace"])
     return Observation(Phase.WAITING, "waits for Kubernetes to make its pod")
 
 
@@ -117,6 +117,8 @@ def _exited(pod: Object, name: str, end: Object) -> Observation:
         return Observation(Phase.ENDED, reason)
     if name == names.DATA:
         reason = words or f"its Datastores' sidecar exited with {end['exitCode']}"
+        if end["exitCode"] == NO_ROOM:
+            return Observation(Phase.ENDED, reason, is_crowded_out=True)
         is_passing = end["exitCode"] == TRY_AGAIN or not words
         return Observation(Phase.ENDED, reason, "lost" if is_passing else None)
     return Observation(Phase.ENDED, words or f"its agent exited with {end['exitCode']}")
@@ -124,7 +126,7 @@ def _exited(pod: Object, name: str, end: Object) -> Observation:
 
 def _taken_away(pod: Object, phase: Phase) -> Observation | None:
     disruption = _condition(pod, "DisruptionTarget")
-    how = disruption["reason"] if disruption and disruption["status"] == "True" else None
+    how = disruption.get("reason") if disruption and disruption["status"] == "True" else None
     if how in _NODE_LOSSES:
         return Observation(phase, _node_lost(pod))
     is_pressed = dig(pod, "status", "reason") == "Evicted" or how == "TerminationByKubelet"
@@ -206,7 +208,9 @@ def _condition(one: Object, kind: str) -> Object | None:
 
 
 def _warning(sight: Sight, *reasons: str) -> str | None:
-    return next((one.get("message") for one in sight.warnings if one["reason"] in reasons), None)
+    return next(
+        (one.get("message") for one in sight.warnings if one.get("reason") in reasons), None
+    )
 
 
 def _has_index(indexes: str, index: int) -> bool:

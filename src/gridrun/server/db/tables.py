@@ -195,7 +195,7 @@ workloads = sa.Table(
     sa.Column("retries_used", sa.Integer, nullable=False, server_default="0"),
     sa.Column("setbacks", sa.Integer, nullable=False, server_default="0"),
     sa.Column("seconds_used", sa.Double, nullable=False, server_default="0"),
-    sa.Column("not_before", sa.Double),  # set while it is queued for a further Attempt
+    sa.Column("not_before", sa.Double),  # set while it is queued to be tried again
     sa.Column("args", sa.JSON, nullable=False),
     sa.Column("params", sa.JSON, nullable=False),
     sa.Column("notes", sa.JSON(none_as_null=True)),
