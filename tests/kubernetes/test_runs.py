@@ -34,6 +34,7 @@ def test_a_cluster_is_listed_checked_and_deleted(kube):
 
 def test_settings_that_kubernetes_would_refuse_are_refused_at_once(kube):
     assert '"nowhere" not found' in kube.edit("--namespace", "nowhere", status=1).stderr
+    assert "is empty" in kube.edit("--pod_template", kube.grid.write("none", ""), status=2).stderr
     template = kube.grid.write("pod.yaml", "spec: {priorityClasName: high}")
     assert "priorityClasName" in kube.edit("--pod_template", template, status=1).stderr
 

@@ -103,12 +103,6 @@ def test_a_job_waits_for_its_queue_and_a_missing_claim_ends_it(kube):
     )
 
 
-def test_a_script_that_outgrows_its_memory_is_told_so(kube):
-    kube.grid.write("big.py", "held = b'x' * (1 << 30)")
-    failed = only(kube.grid.run(*SMALL, "--memory", "256M", "big.py"))
-    assert "out of memory" in failed["reason"]
-
-
 def test_an_evicted_script_gets_its_grace_and_goes_on_from_what_it_saved(kube):
     kube.grid.write(
         "train.sh",

@@ -67,7 +67,11 @@ def _value(field: dataclasses.Field[Any], value: Any) -> object:
     if field.metadata["metavar"] == "FILE":
         from gridrun.client.yaml_files import read_yaml
 
-        return read_authority(Path(value)) if field.type is str else read_yaml(Path(value))
+        if field.type is str:
+            return read_authority(Path(value))
+        if (content := read_yaml(Path(value))) is None:
+            raise InvalidInput(f"{value} is empty. For the default, give --{field.name} ''.")
+        return content
     if typing.get_origin(field.type) is not dict:
         return value
     if wrong := [text for text in value if "=" not in text[1:]]:
