@@ -15,14 +15,14 @@ BIN = Path(sys.executable).parent
 FINAL = ("succeeded", "failed", "cancelled")
 
 
-def eventually(probe, what="the condition", seconds=90):
+def eventually(probe, what="the condition", seconds=90, pause=0.05):
     """The first true value of `probe()`."""
     started = time.monotonic()
     while not (value := probe()):
         waited = time.monotonic() - started
         assert waited < seconds, f"{what} did not come within {seconds} s"
         # A probe often starts a process, and would take the CPU from what it waits for.
-        time.sleep(min(1, 0.05 + waited / 10))
+        time.sleep(min(1, pause + waited / 10))
     return value
 
 
