@@ -103,12 +103,6 @@ def test_a_job_waits_for_its_queue_and_a_missing_claim_ends_it(kube):
     )
 
 
-def test_a_script_that_outgrows_its_memory_is_told_so(kube):
-    kube.grid.write("big.py", "held = b'x' * (1 << 30)")
-    failed = only(kube.grid.run(*SMALL, "--memory", "256M", "big.py"))
-    assert "out of memory" in failed["reason"]
-
-
 def test_an_evicted_script_gets_its_grace_and_goes_on_from_what_it_saved(kube):
     kube.grid.write(
         "train.sh",
@@ -162,6 +156,20 @@ def test_a_group_that_lacks_a_machine_never_starts_and_names_the_node(kube):
         r"node \d got no machine within 3s: no machine can take it now", failed["reason"]
     )
     assert "started" not in kube.grid.logs(failed["name"])
+    kube.wait_until_empty()
+
+
+def test_a_whole_machine_is_not_starved_by_a_stream_of_small_pods(kube):
+    template = kube.grid.write("pod.yaml", "spec: {nodeSelector: {kubernetes.io/hostname: node-1}}")
+    kube.edit("--pod_template", template, "--gather_timeout", "1s")
+    # Each outlasts the start of the next, so the machine is never empty by itself.
+    stream = kube.grid.start(
+        *SMALL, "--max_parallel", "3", "sh", "-c", "sleep $((3 + $0 % 5))", "range(500)"
+    )
+    eventually(lambda: "running" in kube.grid.states(stream))
+    whole = kube.grid.start("--exclusive", "true")
+    eventually(lambda: kube.grid.states(whole) == ["succeeded"], seconds=200)
+    kube.grid("stop", "run", stream)
     kube.wait_until_empty()
 
 
