@@ -99,8 +99,8 @@ def _built():
     name, archive = f"localhost/gridrun-built:{tag}", _FOLDER / f"built-{tag}.tar"
     if not archive.exists():
         _make_base()
-        settings = (f"BASE={PIP_IMAGE}", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels")
-        options = [f"--volume={_wheels()}:/wheels:ro", *(f"--build-arg={s}" for s in settings)]
+        settings = (f"BASE={PIP_IMAGE}", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/made")
+        options = [f"--volume={_wheels()}:/made:ro", *(f"--build-arg={s}" for s in settings)]
         # The wheels were chosen for this Python, and the image's may be an earlier patch release.
         (lenient := _FOLDER / "pip.conf").write_text("[install]\nignore-requires-python = true\n")
         options.append(f"--volume={lenient}:/etc/pip.conf:ro")
@@ -217,6 +217,8 @@ def _wheels():
                     archive.write(file.locate(), str(file))
                 elif file.parent.name == "bin" and file.name not in generated:
                     archive.write(file.locate(), f"{stem}.data/scripts/{file.name}")
+                elif (path := str(file).lstrip("./")).startswith("share/jupyter/"):
+                    archive.write(file.locate(), f"{stem}.data/data/{path}")
         draft.rename(wheel)
     return folder
 

@@ -96,7 +96,7 @@ def _add_pip(site: Path, prefix: Path, say: Callable[[str], None]) -> None:
         say("The Session has no pip, since neither its Python nor gridrun's brings one.")
         return
     for file in sorted(files, key=lambda one: _is_pips_start(str(one))):
-        if file.suffix != ".pyc":
+        if file.suffix != ".pyc" and os.path.isfile(file.locate()):  # the bundle has no tests
             (site / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file.locate(), site / file)
 
