@@ -99,7 +99,10 @@ class Bench:
         env = self._env | {"HOME": str(home), "JUPYTER_TOKEN": (token := os.urandom(16).hex())}
         with contextlib.ExitStack() as stack, self._timed(BARE):
             argv = ["jupyter", "lab", *flags]
-            lab = subprocess.Popen(argv, cwd=home, env=env, stderr=subprocess.DEVNULL)
+            # As an agent is: Linux shares a busy CPU out between such groups of processes.
+            lab = subprocess.Popen(
+                argv, cwd=home, env=env, stderr=subprocess.DEVNULL, start_new_session=True
+            )
             stack.enter_context(lab)
             stack.callback(lab.terminate)
             while lab.poll() is None:
