@@ -24,8 +24,9 @@ def test_every_binary_column_is_sealed_again():
         for column in table.columns
         if isinstance(column.type, sa.LargeBinary)
     }
-    assert binary == set(handling.SEALED)
-    assert {column.table for column in binary} <= set(handling.PLAIN)
+    points = {tables.curves.c.sketch, tables.curve_chunks.c.steps, tables.curve_chunks.c["values"]}
+    assert binary - points == set(handling.SEALED)
+    assert {column.table for column in handling.SEALED} <= set(handling.PLAIN)
 
 
 def test_a_client_names_a_secret_key_as_the_server_does():

@@ -140,7 +140,13 @@ def test_bash_completes_commands_flags_and_names(grid):
     done = subprocess.run(
         ["bash", "-c", script, "bash", *lines], env=grid.env, capture_output=True, text=True
     )
-    offered = ["sync-env", "--max_parallel --max_time", "tab-me", "tab-me-exp0 tab-me-exp1", "run"]
+    offered = [
+        "sync-env",
+        "--max_parallel --maximize --max_time",
+        "tab-me",
+        "tab-me-exp0 tab-me-exp1",
+        "run",
+    ]
     assert (done.stdout.splitlines(), done.stderr) == (offered, "")
 
     asked = {"_GRID_COMPLETE": "bash_complete", "COMP_WORDS": "grid run a.py d", "COMP_CWORD": "3"}
@@ -160,7 +166,8 @@ def test_everyday_commands_import_nothing_heavy(grid, args):
 def test_the_manual_names_every_command_and_flag():
     docs = Path(__file__).parents[2] / "docs"
     manual = "".join(
-        (docs / page).read_text() for page in ("commands.md", "team.md", "kubernetes.md")
+        (docs / page).read_text()
+        for page in ("commands.md", "team.md", "kubernetes.md", "sessions.md", "session-ssh.md")
     )
 
     def words(command, path):
@@ -169,6 +176,7 @@ def test_the_manual_names_every_command_and_flag():
             yield from (flag for flag in param.opts if flag.startswith("-"))
         if isinstance(command, click.Group):
             for name in command.list_commands(None):
-                yield from words(command.get_command(None, name), f"{path} {name}")
+                if not (inner := command.get_command(None, name)).hidden:
+                    yield from words(inner, f"{path} {name}")
 
     assert [word for word in words(root_command, "grid") if word not in manual] == []

@@ -32,7 +32,7 @@ def test_a_sweep_runs_every_point_and_gives_the_promised_json(grid):
         ["--lr", "1e-3"],
     ]
     last = run["experiments"][-1]
-    promised = {"reason": None, "exit_code": 0, "attempts": 1, "metrics": {}, "cost": 0}
+    promised = {"reason": None, "exit_code": 0, "attempts": 1, "objective": None, "cost": 0}
     assert {key: last[key] for key in promised} == promised
     assert last["params"]["lr"] == "1e-3"
     assert grid.json("status", "shape") == run

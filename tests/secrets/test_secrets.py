@@ -35,6 +35,7 @@ def test_secrets_stay_with_their_holder_and_are_never_shown(tmp_path, database_u
         assert member.request("PUT", teams, {"value": "mine"}).status == 403
         assert member.request("DELETE", teams).status == 403
         assert stranger.request("DELETE", teams).status == 404
+        server.admin.api("PATCH", "/api/v1/policy", {"local": True})
         for person, name in ((member, "PRIVATE"), (stranger, "TOKEN")):
             person.write("train.py")
             assert name in person("run", "--secret", name, "train.py", status=1).stderr

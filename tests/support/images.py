@@ -152,7 +152,10 @@ class Podman:
 
     def __call__(self, *args):
         env = os.environ | self.variables
-        done = subprocess.run(["podman", *args], env=env, capture_output=True, text=True)
+        for _ in range(3):  # a listing fails if something is removed while it is made
+            done = subprocess.run(["podman", *args], env=env, capture_output=True, text=True)
+            if done.returncode == 0 or args[0] not in ("images", "ps"):
+                break
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -14,7 +14,7 @@ from gridrun.server.api.schema import shapes
 from gridrun.server.metrics import reading
 from gridrun.spec.run import Submission
 from gridrun.spec.units import MIB
-from gridrun.spec.views import LISTED_EXPERIMENTS, ExperimentView, Point, RunSummary, RunView
+from gridrun.spec.views import LISTED_EXPERIMENTS, ExperimentView, RunSummary, RunView
 
 public = APIRouter(prefix="/api/v1")
 internal = APIRouter(prefix="/internal/v1", include_in_schema=False)
@@ -85,7 +85,9 @@ async def get_experiment(site: Site, user: Viewer, name: str) -> Response:
     return await as_json(views.experiment_view, site, user, name)
 
 
-@public.get("/experiments/{name}/metrics", openapi_extra=shapes(dict[str, list[Point]]))
+@public.get(
+    "/experiments/{name}/metrics", openapi_extra=shapes(dict[str, list[list[float | None]]])
+)
 def get_metrics(
     site: Site,
     user: Viewer,
