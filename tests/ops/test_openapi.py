@@ -115,11 +115,14 @@ def _populate(server, operator):
     operator.run("--name", "done", "--datastore_name", "cats", "train.sh", "[0, 1]")
     operator.api("PATCH", "/api/v1/policy", {"max_running": 0})
     operator("run", "--name", "waiting", "train.sh", "[0, 1]")
+    operator("session", "create", "--name", "dev")
     operator.api("PATCH", "/api/v1/policy", {"local": False})
     colleague = server.person(operator.team)
     spare = operator.api("POST", "/api/v1/keys", {"user": colleague.name})
     operator.api("PUT", "/api/v1/secrets/TOKEN", {"value": "dummy-secret"})
     return {
+        "clusters": ["local"],
+        "sessions": ["dev"],
         "secrets": ["TOKEN"],
         "credentials": ["storage"],
         "runs": ["done", "waiting"],
