@@ -1,7 +1,10 @@
 """A home folder against a real store."""
 
+import errno
+import mmap
 import os
 import socket
+import sys
 import time
 
 import pytest
@@ -107,3 +110,59 @@ def test_work_that_was_never_saved_survives_on_its_machine(open_home):
     (home.path / "late").write_text("unsaved")
     open_home("a").save(at_rest=True)
     assert (open_home("b").path / "late").read_text() == "unsaved"
+
+
+@pytest.mark.parametrize("goes_on_at", ["a", "b"])
+def test_a_folder_that_takes_the_place_of_another_is_read_though_its_files_look_alike(
+    open_home, goes_on_at
+):
+    home = open_home("a")
+    for name in ("old", "new"):
+        (inner := home.path / name / "inner").mkdir(parents=True)
+        (inner / "link").symlink_to(name)
+        (inner / "version").write_text(name)
+        os.utime(inner / "version", (0, 0))  # as many archives have it
+    next_tick(home.path)
+    home.save(at_rest=True)
+    next_tick(home.path)
+    home = open_home(goes_on_at)
+    (home.path / "old").rename(home.path / "older")
+    (home.path / "new").rename(home.path / "old")
+    home.save(at_rest=True)
+    assert contents(open_home("c").path) == contents(home.path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists what processes have mapped")
+def test_what_is_written_through_memory_after_a_save_is_in_the_next(open_home):
+    (home := open_home("a")).path.joinpath("array").write_bytes(b"---")
+    with open(home.path / "array", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        memory[:] = b"one"
+        next_tick(home.path)
+        home.save(at_rest=False)
+        memory[:] = b"two"
+    home.save(at_rest=True)
+    assert (open_home("b").path / "array").read_bytes() == b"two"
+
+
+@pytest.mark.parametrize("call", ["listdir", "lstat"])
+def test_a_folder_that_cannot_be_read_keeps_its_last_save_and_fails_the_final_one(open_home, call):
+    (folder := (home := open_home("a")).path / "folder").mkdir()
+    (folder / "work").write_text("one")
+    home.save(at_rest=True)
+    (folder / "work").write_text("two")
+    real = getattr(os, call)
+
+    def faulty(path, **options):
+        if os.fsdecode(path) == str(folder if call == "listdir" else folder / "work"):
+            raise OSError(errno.EIO, "Input/output error")
+        return real(path, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, call, faulty)
+        next_tick(home.path)
+        home.save(at_rest=False)
+        with pytest.raises(GridError, match="~/folder cannot be read: Input/output error"):
+            home.save(at_rest=True)
+    assert (open_home("b").path / "folder/work").read_text() == "one"
+    home.save(at_rest=True)
+    assert (open_home("c").path / "folder/work").read_text() == "two"
