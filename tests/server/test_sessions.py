@@ -97,6 +97,24 @@ def test_a_pause_that_its_agent_refuses_leaves_it_running_with_the_reason(server
     assert not reports.heartbeat(server.site, launch.token).stop
 
 
+def test_a_pause_takes_the_disk_of_a_silent_agent_only_after_a_warning(server):
+    site, (launch, _) = server.site, start(server)
+
+    def pause_in_silence():
+        site.node_heard[launch.placement, 0] -= 3600
+        life.pause(site, site.owner, "dev")
+        server.step()
+
+    pause_in_silence()
+    assert state(server)[:2] == ("running", None) and "does not answer" in state(server)[2]
+    assert not reports.heartbeat(site, launch.token).stop
+    assert state(server) == ("running", None, None)
+    pause_in_silence()
+    assert server.backend.killed == []
+    pause_in_silence()
+    assert server.backend.killed == [(launch.placement, 0)]
+
+
 @pytest.mark.parametrize("cause", ["preempted", "lost"])
 def test_one_whose_machine_is_taken_is_paused(server, cause):
     launch, _ = start(server)

@@ -8,6 +8,7 @@ from gridrun.server.logs import part_id
 from gridrun.server.metrics import recording
 from gridrun.server.node_ends import after_ending, end_node, note_trouble
 from gridrun.server.placements import authenticate
+from gridrun.server.sessions import visits
 from gridrun.server.syncs import add_sync, drop_old_syncs, pass_over
 from gridrun.spec.errors import Conflict, InvalidInput
 from gridrun.spec.metrics import Stretch
@@ -21,6 +22,7 @@ _ENDS = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 def heartbeat(site: Installation, token: str, *, leaving: bool = False) -> Orders:
     with site.db.read() as conn:
         node = authenticate(site, conn, token)
+    visits.note_heard(site, node)
     if leaving:
         site.leaving_heard = time.monotonic()
     return Orders(

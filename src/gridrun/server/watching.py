@@ -12,6 +12,7 @@ from gridrun.server.db.database import Row
 from gridrun.server.db.tables import workloads
 from gridrun.server.installation import Installation
 from gridrun.server.placements import STARTING
+from gridrun.server.sessions import visits
 from gridrun.spec.states import State
 from gridrun.spec.terminal_text import printable
 from gridrun.spec.units import format_duration
@@ -105,7 +106,9 @@ class Watcher:
             node_ends.note_notice(self._site, row, seen)
         is_reclaimed = row.reclaim is not None and row.reclaim_node == row.node
         is_asked = is_reclaimed or row.stop_asked_at is not None or row.abort_at is not None
-        if (is_reclaimed and row.reclaim == "sudden") or (is_asked and self._is_silent(row)):
+        if (is_reclaimed and row.reclaim == "sudden") or (
+            is_asked and self._is_silent(row) and not visits.spare_silent(self._site, row)
+        ):
             cluster.backend.kill(row.id, row.node)
         return True
 

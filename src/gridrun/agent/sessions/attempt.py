@@ -34,6 +34,7 @@ _STORE_PATIENCE = 15.0  # somebody waits for a pause, and nothing is lost by ref
 _LONGEST_FOLDER = 80  # a socket's path has about 100 bytes
 _MOST_DEATHS, _DEATH_SECONDS = 3, 60
 _STALE_ORDER_SECONDS = 2  # an order that was on its way when the pause was refused
+_RETELL_SECONDS = 1
 _PAUSED = "paused"
 _OF_AN_EXPERIMENT = ("GRID_RUN_", "GRID_EXPERIMENT_", "GRID_ATTEMPT", "PAGER", "GIT_PAGER")
 
@@ -49,6 +50,7 @@ class SessionAttempt(Attempt):
     _wish: str | None = None  # why it should pause
     _trouble: str | None = None  # with the last save
     _refused_at = -math.inf
+    _tell_at = math.inf  # when to repeat news that the server did not take
 
     def run(self) -> Report:
         self._link.store_patience = _STORE_PATIENCE
@@ -206,6 +208,8 @@ class SessionAttempt(Attempt):
                     self._wish, used_at = f"it was idle for {format_duration(limit)}", now
                 if self.commands.stopping_seconds is not None:
                     continue
+                if now >= self._tell_at:
+                    self._tell()
                 if wish := self._wish:
                     if not self._save(home, at_rest=False):
                         self._refuse_to_pause()
@@ -234,6 +238,7 @@ class SessionAttempt(Attempt):
         self._wish, self._refused_at = None, time.monotonic()
 
     def _tell(self, *, stays: bool = False) -> None:
+        """A server that does not hear that it `stays` goes on asking for the pause."""
         stage, troubles = self._stage, []
         assert stage is not None
         if self._trouble:
@@ -242,7 +247,13 @@ class SessionAttempt(Attempt):
             troubles += stage.ready.read_text(errors="replace").splitlines()
         has_jupyter = stage.socket("jupyter").exists()
         news = SessionNews(trouble=" ".join(troubles) or None, has_jupyter=has_jupyter, stays=stays)
-        self._link.tell_of_session(news)
+        try:
+            self._link.tell_of_session(news)
+            self._tell_at = math.inf
+        except Superseded:
+            raise
+        except GridError:  # a server that has no room for a save may have none for this either
+            self._tell_at = time.monotonic() + _RETELL_SECONDS
 
 
 def _changed_at(path: Path) -> int | None:

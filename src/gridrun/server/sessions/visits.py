@@ -3,10 +3,11 @@
 import sqlalchemy as sa
 
 from gridrun.server.attempts import SET_PLACEMENT
-from gridrun.server.db.tables import api_keys, runs, sessions, workloads
+from gridrun.server.db.database import Row
+from gridrun.server.db.tables import api_keys, placements, runs, sessions, workloads
 from gridrun.server.installation import Installation
 from gridrun.server.people.keys import insert_key
-from gridrun.server.placements import authenticate
+from gridrun.server.placements import LIVE, authenticate
 from gridrun.server.sessions.entrance import jupyter_path
 from gridrun.server.transitions import move
 from gridrun.spec.errors import Conflict
@@ -17,6 +18,11 @@ from gridrun.spec.terminal_text import printable
 
 # Among its Run's variables, which are kept out of the database. No variable can have this name.
 HOST_KEY = "=host key"
+
+_SILENT = (
+    "its agent does not answer, so it cannot be saved. Wait for that, or pause it again to give up "
+    "what has changed since its last save"
+)
 
 
 def new_host_key() -> tuple[str, str]:
@@ -63,9 +69,34 @@ def take_news(site: Installation, token: str, news: SessionNews) -> None:
         conn.execute(sessions.update().where(this), {"has_jupyter": news.has_jupyter})
         if node.state == State.BUILDING:
             move(conn, node.run_id, node.workload_id, node.state, State.RUNNING)
-        conn.execute(
-            workloads.update().where(workloads.c.id == node.workload_id), {"reason": reason}
-        )
-        if news.stays and node.reclaim is None:
-            conn.execute(SET_PLACEMENT, {"placement": node.id, "stop_asked_at": None})
-            conn.execute(runs.update().where(runs.c.id == node.run_id), {"stopped": False})
+        _set_reason(conn, node, reason)
+        if news.stays:
+            _withdraw_pause(conn, node)
+
+
+def spare_silent(site: Installation, node: Row) -> bool:
+    """Whether it is a Session that keeps its disk. It does unless its owner has been warned."""
+    if node.kind != "session" or node.state != State.RUNNING or node.reason == _SILENT:
+        return False
+    with site.db.write(durable=True) as conn:
+        if live := conn.execute(LIVE.where(placements.c.id == node.id)).first():
+            _set_reason(conn, live, _SILENT)
+            _withdraw_pause(conn, live)
+    return True
+
+
+def note_heard(site: Installation, node: Row) -> None:
+    if node.reason == _SILENT:
+        with site.db.write() as conn:
+            still = (workloads.c.id == node.workload_id, workloads.c.reason == _SILENT)
+            conn.execute(workloads.update().where(*still), {"reason": None})
+
+
+def _set_reason(conn: sa.Connection, node: Row, reason: str | None) -> None:
+    conn.execute(workloads.update().where(workloads.c.id == node.workload_id), {"reason": reason})
+
+
+def _withdraw_pause(conn: sa.Connection, node: Row) -> None:
+    if node.reclaim is None:  # or it is being deleted
+        conn.execute(SET_PLACEMENT, {"placement": node.id, "stop_asked_at": None})
+        conn.execute(runs.update().where(runs.c.id == node.run_id), {"stopped": False})
