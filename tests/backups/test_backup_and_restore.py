@@ -97,7 +97,8 @@ def test_a_personal_installation_moves_onto_a_shared_server_in_use(personal, pos
         # On the machine that is moved from, the client finds the key.
         login = {"GRID_URL": server.url, "GRID_API_KEY": server.admin.key}
         added = personal.grid.json(*restore, "--rename", env=login)["counts"]
-        assert added == {"runs": 1, "datastore_versions": 1, "secrets": 1, "users": 0, "teams": 0}
+        nothing = {"sessions": 0, "users": 0, "teams": 0}
+        assert added == {"runs": 1, "datastore_versions": 1, "secrets": 1, **nothing}
 
         assert alice.logs("first") == "hers\n"
         check_filled(alice, "first_restored")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _NOUNS = {
     "runs": "Run",
+    "sessions": "Session",
     "datastore_versions": "Datastore version",
     "secrets": "secret",
     "users": "user",

@@ -28,9 +28,10 @@ def check(site: Installation, user: User, spec: RunSpec) -> list[str]:
         raise Refused(f"The cluster {cluster.name} is broken. {cluster.trouble}")
     check_mounts(site, spec)
     if site.is_shared and not spec.environment.portable:
+        noun, command = ("Session", "session create") if spec.session else ("Run", "run")
         raise Refused(
-            "This Run was made for the machine and the Python of a personal server. "
-            "Submit it again with `grid run`."
+            f"This {noun} was made for the machine and the Python of a personal server. "
+            f"Submit it again with `grid {command}`."
         )
     is_sane = (
         0 <= spec.grace <= LONGEST_GRACE

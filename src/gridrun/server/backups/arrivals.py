@@ -14,11 +14,12 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from gridrun.server.backups.copy import batches
-from gridrun.server.backups.handling import Values, variables_context
+from gridrun.server.backups.handling import Values, called, variables_context
 from gridrun.server.backups.plan import Plan
 from gridrun.server.db import tables as t
 from gridrun.server.db.database import Row
 from gridrun.server.runs import remove_leftovers
+from gridrun.server.sessions.visits import HOST_KEY, new_host_key
 from gridrun.server.snapshots import Writer, doom, manifest_key, pack_key
 from gridrun.snapshots.hashing import hash_file
 from gridrun.snapshots.packs import MAX_PACK_SIZE
@@ -70,6 +71,8 @@ class Arrivals:
     def finish(self) -> None:
         for links in batches(self._copy, sa.select(t.snapshot_packs)):
             self._link(links)
+        for run in self._copy.execute(sa.select(t.runs).join(t.sessions)).all():
+            self._make_resumable(run)
 
     def check_files(self, owner: str) -> None:
         """In the transaction that names them. Until then, they may be taken for leftovers."""
@@ -82,6 +85,22 @@ class Arrivals:
         with self._site.db.write() as conn:
             doom(conn, self._leases.values())
         remove_leftovers(self._site)
+
+    def _make_resumable(self, run: Row) -> None:
+        """Only a resume gets at a Session's files, so it must not fail for want of variables."""
+        plan, variables, name = self._plan, {}, called("Run", run.name)
+        if plan.is_move and not plan.spec_of(run.id).environment.portable:
+            plan.report.warn(f"The {name} was made for one machine, and cannot be resumed here.")
+        try:
+            variables = self._site.variables.load(run.id)
+        except Damaged:
+            plan.report.warn(f"The {name} comes without its variables.")
+            self._files[run.id] += 1
+        if HOST_KEY not in variables:
+            private, public = new_host_key()
+            self._site.variables.save(run.id, variables | {HOST_KEY: private})
+            this = t.sessions.update().where(t.sessions.c.run_id == run.id)
+            self._copy.execute(this, {"host_key": public})
 
     def _take_variables(self, owner: str, member: Member) -> None:
         plan, row = self._plan, self._row(t.runs, owner)

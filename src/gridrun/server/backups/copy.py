@@ -13,13 +13,14 @@ from gridrun.server.db import tables as t
 from gridrun.server.db.database import HEAD
 from gridrun.server.transitions import end_queued, move
 from gridrun.spec.backups import altered
+from gridrun.spec.names import SESSION_MARK
 from gridrun.spec.states import PLACED, State
 from gridrun.spec.wire import to_json
 
 UNFINISHED = "it had not finished when the backup was taken"
 
 _BATCH = 1000
-_COUNTED = (t.teams, t.users, t.runs, t.datastore_versions, t.secrets)
+_COUNTED = (t.teams, t.users, t.runs, t.sessions, t.datastore_versions, t.secrets)
 
 
 @contextlib.contextmanager
@@ -64,10 +65,11 @@ def batches(conn: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator
 
 
 def counts(copy: sa.Connection) -> dict[str, int]:
-    return {
+    counted = {
         table.name: copy.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
         for table in _COUNTED
     }
+    return counted | {"runs": counted["runs"] - counted["sessions"]}
 
 
 def check_references(copy: sa.Connection) -> None:
@@ -104,7 +106,7 @@ def end_unfinished(copy: sa.Connection) -> Sequence[str]:
     now, work = time.time(), t.workloads.c
     unfinished = copy.execute(sa.select(t.runs).where(t.runs.c.outcome.is_(None))).all()
     for run in unfinished:
-        to = State.CANCELLED if run.stopped else State.FAILED
+        to = State.CANCELLED if run.stopped or run.name.startswith(SESSION_MARK) else State.FAILED
         placed = sa.select(work.id, work.state).where(work.run_id == run.id, work.state.in_(PLACED))
         for workload, state in copy.execute(placed).all():
             move(copy, run.id, workload, state, to, UNFINISHED)

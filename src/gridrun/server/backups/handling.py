@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from gridrun.server.db import tables as t
 from gridrun.server.vault import cluster_context, secret_context
+from gridrun.spec.names import SESSION_MARK
 
 Values = Mapping[str, Any]
 
@@ -52,7 +53,7 @@ SPECIAL = (
 )
 
 # What stays behind when a personal installation moves onto a shared one.
-NOT_MOVED = (t.api_keys, t.links, t.audit_log, t.settings)
+NOT_MOVED = (t.api_keys, t.ssh_keys, t.links, t.audit_log, t.settings)
 
 
 class Named(NamedTuple):
@@ -74,6 +75,12 @@ SEALED: dict[sa.Column[bytes], Callable[[Values], str]] = {
         row["team_id"], row["owner_id"], row["kind"], row["name"]
     ),
 }
+
+
+def called(noun: str, name: str) -> str:
+    """Such as `Run digits`. A Session is stored as a Run with a mark."""
+    bare = name.removeprefix(SESSION_MARK)
+    return f"{noun} {name}" if bare == name else f"Session {bare}"
 
 
 def variables_context(run: str) -> str:

@@ -11,7 +11,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from gridrun.server.backups import copy as copying
-from gridrun.server.backups.handling import NAMED, NOT_MOVED, PLAIN, SEALED, Values, parent_of
+from gridrun.server.backups.handling import (
+    NAMED,
+    NOT_MOVED,
+    PLAIN,
+    SEALED,
+    Values,
+    called,
+    parent_of,
+)
 from gridrun.server.backups.people import match_people
 from gridrun.server.db import tables as t
 from gridrun.server.installation import Installation
@@ -64,7 +72,10 @@ class Plan:
         copying.drop_unused_objects(copy)
         self.vault = self._source_vault()
         for name in copying.end_unfinished(copy):
-            self.report.warn(f"The Run {name} had not finished, so it comes as ended.")
+            fate = "had not finished, so it comes as ended"
+            if name.startswith(SESSION_MARK):
+                fate = "was running, so it comes paused, with its last save"
+            self.report.warn(f"The {called('Run', name)} {fate}.")
 
     def here(self, table: sa.Table, row: Values) -> dict[str, Any]:
         """A row of the backup as the target is to have it."""
@@ -82,10 +93,13 @@ class Plan:
     def rows(self, table: sa.Table) -> Iterator[dict[str, Any]]:
         return itertools.chain.from_iterable(copying.batches(self.copy, sa.select(table)))
 
+    def spec_of(self, run: str) -> RunSpec:
+        text = self.copy.scalar(sa.select(t.run_specs.c.spec).where(t.run_specs.c.run_id == run))
+        return decode(text or "", RunSpec)
+
     def variables_to_move(self, run: str) -> set[str]:
         """A personal Run's variables are its caller's whole environment. These it asked for."""
-        text = self.copy.scalar(sa.select(t.run_specs.c.spec).where(t.run_specs.c.run_id == run))
-        spec = decode(text or "", RunSpec)
+        spec = self.spec_of(run)
         # No other Run can be retried on a shared server.
         return {name for name in spec.env if spec.environment.portable and spec.env[name] is None}
 
@@ -95,7 +109,8 @@ class Plan:
             for row in self.rows(table):
                 check_id(str(row["id"]))
                 if table in NAMED:
-                    check_name(str(row["name"]).removeprefix(SESSION_MARK), NAMED[table].noun)
+                    mark = SESSION_MARK if table is t.runs else ""
+                    check_name(str(row["name"]).removeprefix(mark), NAMED[table].noun)
         for digest in self.copy.scalars(sa.select(t.snapshots.c.manifest_hash)):
             if not re.fullmatch(r"[0-9a-f]{64}", str(digest)):
                 raise altered()
@@ -103,7 +118,8 @@ class Plan:
     def _drop_what_stays_behind(self) -> None:
         tables = [*(NOT_MOVED if self.is_move else ())]
         if self.header.installation == self.site.id:
-            tables += [t.audit_log, t.settings, t.links]  # a link may have been revoked since
+            # A link or an SSH key may have been revoked since.
+            tables += [t.audit_log, t.settings, t.links, t.ssh_keys]
         if self._request.without_secrets:
             tables += [column.table for column in SEALED]
         for table in tables:
@@ -120,6 +136,7 @@ class Plan:
             if row.disabled or not row.operator:
                 self.copy.execute(t.api_keys.delete().where(t.api_keys.c.user_id == row.id))
                 self.report.warn(f"{row.name} is an operator here, so their old keys stay out.")
+        self.copy.execute(t.api_keys.delete().where(t.api_keys.c.session_id.is_not(None)))
         for digest in live.scalars(sa.select(t.api_keys.c.hash)):
             self.copy.execute(t.api_keys.delete().where(t.api_keys.c.hash == digest))
 
@@ -133,8 +150,8 @@ class Plan:
                 for found in live.execute(sa.select(table).where(table.c.id.in_(wanted))):
                     if found._mapping.get("owner_id") != wanted[found.id].get("owner_id"):
                         raise Conflict(
-                            f"{found.name} was restored here before, for another user. "
-                            "Give the same --owner as then."
+                            f"{found.name.removeprefix(SESSION_MARK)} was restored here before, "
+                            "for another user. Give the same --owner as then."
                         )
                     there.append(found.id)
                 # The files of Runs and of Datastores share a folder.
@@ -191,12 +208,13 @@ class Plan:
                 taken.add(place)
         for one, (*scope, name) in clashing:
             if not self._request.rename:
-                self._clashes.append(f"the {noun} {name}")
+                self._clashes.append(f"the {called(noun, name)}")
                 continue
             free = next(new for new in _other_names(name) if (*scope, new) not in taken)
             taken.add((*scope, free))
             self.new_names[table, one] = free
-            self.report.warn(f"The {noun} {name} is named {free} here.")
+            shown = free.removeprefix(SESSION_MARK)
+            self.report.warn(f"The {called(noun, name)} is named {shown} here.")
 
     def _refusal(self) -> Conflict:
         listed = ", ".join(self._clashes[:_MOST_LISTED])

@@ -54,6 +54,7 @@ def publish(plan: Plan, arrivals: Arrivals) -> None:
                 arrivals.check_files(run)
             for table in (t.runs, *OF_A_RUN):
                 _add_rows(plan, conn, table, _of_runs(table, runs))
+    site.has_sessions_to_delete = True
     site.follow_soon.set()
 
 

@@ -132,6 +132,8 @@ def restore(
             raise altered()
         for run in summary.deleted_runs:
             copy.execute(t.runs.delete().where(t.runs.c.id == run))
+        if summary.deleted_runs:
+            copying.drop_parts_of_absent_runs(copy)
         arrivals.finish()
         publishing.publish(plan, arrivals)
     return plan.report

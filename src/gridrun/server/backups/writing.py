@@ -29,6 +29,7 @@ from gridrun.spec.backups import (
     write_archive,
 )
 from gridrun.spec.errors import Damaged, GridError, Unavailable
+from gridrun.spec.names import SESSION_MARK
 from gridrun.spec.units import MIB
 from gridrun.spec.version import VERSION
 from gridrun.spec.wire import encode
@@ -103,9 +104,10 @@ def _content(site: Installation, copy: sa.Connection, path: Path) -> Generator[M
     # A Run's row goes before its files, so one that is still here had all of them.
     with site.db.read() as live:
         deleted = runs.keys() - live.scalars(sa.select(t.runs.c.id))
-    report.counts["runs"] -= len(deleted)
+    for run in deleted:
+        report.counts["sessions" if runs[run].startswith(SESSION_MARK) else "runs"] -= 1
     for owner in unread.keys() - deleted:
-        report.warn(f"The variables of {unread[owner]} cannot be read.")
+        report.warn(f"The variables of {unread[owner].removeprefix(SESSION_MARK)} cannot be read.")
     yield from _manifests(site, copy, report)
     yield from _packs(site, copy, report)
     yield _document(SUMMARY, Summary(report=report, deleted_runs=sorted(deleted)))
