@@ -4,8 +4,10 @@ import pytest
 
 from gridrun.server import cluster_admin, cluster_views, reports
 from gridrun.server.people import accounts
+from gridrun.server.sessions import life
 from gridrun.spec.clusters import ClusterChange, NewCluster
 from gridrun.spec.errors import Conflict, InvalidInput, NotFound, Refused
+from gridrun.spec.run import SessionSpec
 from tests.support import pretend_cluster
 from tests.support.stepped import Server
 
@@ -146,6 +148,19 @@ def test_deleting_by_force_stops_its_runs_and_waits_until_they_are_gone(server):
     server.finish(running)
     assert (states(server), lab.is_closed) == ({"local": "ready"}, True)
     assert server.view()["state"] == "cancelled"
+
+
+def test_one_with_a_paused_session_is_deleted_only_by_force(server):
+    site, _ = server.site, register(server)
+    life.create(site, site.owner, server.submission(1, spec=ON_LAB | {"session": SessionSpec()}))
+    life.pause(site, site.owner, "sweep")
+    with pytest.raises(Conflict, match="1 Session"):
+        cluster_admin.delete(site, site.owner, "lab", force=False)
+    cluster_admin.delete(site, site.owner, "lab", force=True)
+    server.step()
+    assert states(server) == {"local": "ready"}
+    register(server)
+    life.resume(site, site.owner, "sweep")
 
 
 def test_one_that_cannot_be_reached_is_forgotten_only_by_force(server):

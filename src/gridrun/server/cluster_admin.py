@@ -14,7 +14,15 @@ from gridrun.backends.base import Observation, Phase
 from gridrun.server import node_ends
 from gridrun.server.attempts import cancel_queued
 from gridrun.server.clusters import Cluster
-from gridrun.server.db.tables import cluster_log, clusters, placements, runs, users, workloads
+from gridrun.server.db.tables import (
+    cluster_log,
+    clusters,
+    placements,
+    runs,
+    sessions,
+    users,
+    workloads,
+)
 from gridrun.server.installation import Installation
 from gridrun.server.people import audit
 from gridrun.server.people.user import User
@@ -97,6 +105,12 @@ def delete(site: Installation, user: User, name: str, *, force: bool) -> None:
     """It goes once nothing of ours is left on it. By force, its Runs are stopped first."""
     cluster, finished = _registered(site, name), []
     with _changing(site) as conn:
+        has_homes = conn.scalars(sa.select(runs.c.id).join(sessions).where(runs.c.cluster == name))
+        if (held := has_homes.all()) and not (force or cluster.deletion):
+            raise Conflict(
+                f"{name} has {count(len(held), 'Session')}, whose files can be reached only by a "
+                "resume on a cluster of that name. Have them deleted, or give --force."
+            )
         if (using := conn.scalars(_unfinished_on(name)).all()) and not (force or cluster.deletion):
             raise Conflict(
                 f"{name} has {count(len(using), 'unfinished Run')}. Wait, or give --force."
