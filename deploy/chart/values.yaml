@@ -41,6 +41,7 @@ service:
 
 ingress:
   host: ""  # with none, there is no Ingress
+  sessions: false  # serve Sessions' host names too, which takes a wildcard in DNS and the certificate
   className: ""
   tls: true
   tlsSecret: ""  # by default the controller's own certificate

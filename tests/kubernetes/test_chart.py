@@ -82,6 +82,14 @@ def test_values_that_would_do_harm_are_refused(values, words):
         rendered(**values)
 
 
+def test_sessions_get_a_wildcard_rule_under_their_domain():
+    ingress = {"host": "grid.invalid", "sessions": True}
+    objects = rendered(ingress=ingress, settings={"session_domain": "lab.invalid"})
+    [spec] = [one["spec"] for one in objects if one["kind"] == "Ingress"]
+    hosts = [rule["host"] for rule in spec["rules"]]
+    assert hosts == spec["tls"][0]["hosts"] == ["grid.invalid", "*.lab.invalid"]
+
+
 def test_what_holds_data_outlasts_the_release():
     objects = rendered(jobs={"namespaces": ["home", "other"], "allowServerNamespace": True})
     kept = {

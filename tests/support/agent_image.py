@@ -57,6 +57,12 @@ def agent_image():
     return name
 
 
+def build_ahead():
+    """It takes minutes, which is more than the first test to need it has."""
+    with _alone():
+        _built()
+
+
 def derived_image(name, dockerfile, files=None):
     """The archive of a small image for a test. `files` maps names in its context to paths.
 

@@ -1,4 +1,8 @@
 {{- if .Values.ingress.host }}
+{{- $hosts := list .Values.ingress.host }}
+{{- if .Values.ingress.sessions }}
+{{- $hosts = append $hosts (printf "*.%s" (default .Values.ingress.host .Values.settings.session_domain)) }}
+{{- end }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
@@ -14,20 +18,22 @@ spec:
   {{- end }}
   {{- if .Values.ingress.tls }}
   tls:
-    - hosts: [{{ quote .Values.ingress.host }}]
+    - hosts: {{ toJson $hosts }}
       {{- with .Values.ingress.tlsSecret }}
       secretName: {{ quote . }}
       {{- end }}
   {{- end }}
   rules:
-    - host: {{ quote .Values.ingress.host }}
+    {{- range $hosts }}
+    - host: {{ quote . }}
       http:
         paths:
           - path: /
             pathType: Prefix
             backend:
               service:
-                name: {{ include "gridrun.name" . }}
+                name: {{ include "gridrun.name" $ }}
                 port:
                   name: http
+    {{- end }}
 {{- end }}
