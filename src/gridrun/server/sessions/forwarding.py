@@ -53,27 +53,14 @@ class Forwarder:
     ) -> None:
         upstream, idle = await self._connection(line), self._idle.setdefault(line, [])
         has_begun = False
-        try:
-            passed = [pair for pair in headers if pair[0] not in _OF_ONE_HOP]
-            await upstream.send(
-                h11.Request(method=scope["method"], target=_target(scope), headers=passed)
-            )
-            while (message := await receive())["type"] == "http.request":
-                if body := message.get("body"):
-                    await upstream.send(h11.Data(body))
-                if not message.get("more_body"):
-                    break
-            await upstream.send(h11.EndOfMessage())
+
+        async def answer() -> None:
+            nonlocal has_begun
             while not isinstance(event := await upstream.receive(), h11.EndOfMessage):
                 if isinstance(event, h11.Response):
                     kept, has_begun = [pair for pair in event.headers if _may_return(*pair)], True
-                    await send(
-                        {
-                            "type": "http.response.start",
-                            "status": event.status_code,
-                            "headers": kept,
-                        }
-                    )
+                    start = {"status": event.status_code, "headers": kept}
+                    await send({"type": "http.response.start", **start})
                 elif isinstance(event, h11.Data):
                     await send(
                         {"type": "http.response.body", "body": bytes(event.data), "more_body": True}
@@ -81,6 +68,25 @@ class Forwarder:
                 elif not isinstance(event, h11.InformationalResponse):
                     raise ConnectionResetError
             await send({"type": "http.response.body"})
+
+        async def browser_leaves() -> None:
+            """To send to one that has left is no error, so an answer would be read to its end."""
+            await receive()
+
+        try:
+            passed = [pair for pair in headers if pair[0] not in _OF_ONE_HOP]
+            await upstream.send(
+                h11.Request(method=scope["method"], target=_target(scope), headers=passed)
+            )
+            has_more = True
+            while has_more:
+                if (message := await receive())["type"] != "http.request":
+                    return  # half of an upload must not pass for all of it
+                if body := message.get("body"):
+                    await upstream.send(h11.Data(body))
+                has_more = message.get("more_body", False)
+            await upstream.send(h11.EndOfMessage())
+            await until_one_ends(answer(), browser_leaves())
         except (OSError, RuntimeError, h11.ProtocolError) as error:
             if not has_begun:
                 raise Unavailable(_NO_ANSWER) from error
