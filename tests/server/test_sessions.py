@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from gridrun.backends.base import Observation, Phase
-from gridrun.server import reports, runs, views
+from gridrun.server import node_ends, reports, runs, views
 from gridrun.server.people import keys
 from gridrun.server.sessions import entrance, life, records, ssh_keys, visits
 from gridrun.spec.errors import Conflict, Forbidden, InvalidInput, NotFound
@@ -157,7 +157,8 @@ def test_a_deleted_one_is_killed_and_goes_once_it_has_ended(server):
     life.delete(server.site, server.site.owner, "dev")
     server.step()
     assert (server.backend.killed, state(server)[1]) == ([(launch.placement, 0)], "deleting")
-    server.backend.observed[launch.placement] = Observation(Phase.ENDED)
+    node_ends.end_without_report(server.site, launch.placement, 0, Observation(Phase.ENDED))
+    assert state(server)[1:] == ("deleting", None)
     server.step(), server.step()
     assert records.list_sessions(server.site, server.site.owner, whole_team=True) == []
     assert server.site.people.who(given.visit.api_key, None) is None

@@ -119,5 +119,5 @@ def _view(site: Installation, conn: sa.Connection, user: User, row: Row) -> Sess
     elif row.round and not is_running:
         view["changing"] = "resuming"
     if row.deleting:
-        view["changing"] = "deleting"
+        view["changing"], view["reason"] = "deleting", None  # not how it was killed for that
     return view
