@@ -53,7 +53,7 @@ def fail(launch, assignment, briefing, *_):
 
 given = briefing(masked=["hunter22"], files={"KEY": "hunter22"})
 worker.Attempt, worker.ServerLink = fail, mock.Mock()
-worker.ServerLink().claim().briefing = given
+worker.ServerLink().claim().configure_mock(briefing=given, visit=None)
 launch = b'{"placement": "p", "run": "r", "server": "unused", "token": "t"}'
 worker.Worker(worker.Bench(*[pathlib.Path(sys.argv[1])] * 3)).serve([launch])
 """
