@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import click
 from click.shell_completion import CompletionItem
 
-from gridrun.cli.describe import owner_in
 from gridrun.client.api import Client
 from gridrun.spec.errors import GridError
+from gridrun.spec.names import owner_in
 from gridrun.spec.sessions import SessionView
 from gridrun.spec.views import DatastoreView, RunSummary
 

@@ -49,11 +49,6 @@ def download_text(done: "Restored", folder: Path) -> str:
     )
 
 
-def owner_in(typed: str) -> str:
-    """The `OWNER:` of a name as typed. A hint needs it too, or it would name the user's own."""
-    return "".join(typed.rpartition(":")[:2])
-
-
 def headline(run: RunSummary) -> str:
     took = f" in {duration_text(run['seconds'])}" if run["finished_at"] else ""
     state = run["state"] if run["finished_at"] else f"is {run['state']}"

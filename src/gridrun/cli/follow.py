@@ -8,6 +8,7 @@ import click
 from gridrun.cli import describe, leaderboard
 from gridrun.cli.output import Output
 from gridrun.client.api import Client
+from gridrun.spec.names import owner_in
 from gridrun.spec.states import FINAL, State
 from gridrun.spec.views import ExperimentView, RunChanges
 
@@ -47,13 +48,13 @@ def follow_to_the_end(out: Output, client: Client, name: str) -> None:
         describe.warn_if_truncated(out, run, name)
     if leaders:
         out.line(leaderboard.best_text(run, leaders[0]))
-        owner = describe.owner_in(name)
+        owner = owner_in(name)
         why = f" `grid logs {owner}{failed[0]['name']}` shows a failure." if failed else ""
         out.tell(f"Next: `grid artifacts {owner}{leaders[0]['name']}` fetches its files.{why}")
     elif experiments:
         example = (failed or experiments)[0]
         built = " --show-build-logs" if failed and example["exit_code"] is None else ""
-        experiment = describe.owner_in(name) + example["name"]
+        experiment = owner_in(name) + example["name"]
         out.tell(f"Next: `grid logs {experiment}{built}` or `grid artifacts {name}`.")
     click.get_current_context().exit(0 if run["state"] == State.SUCCEEDED else 1)
 

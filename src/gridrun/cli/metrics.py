@@ -14,7 +14,7 @@ from gridrun.cli.leaderboard import number_text
 from gridrun.cli.output import Output, pass_output
 from gridrun.client.api import Client
 from gridrun.spec.errors import InvalidInput, NotFound
-from gridrun.spec.names import split_experiment_name
+from gridrun.spec.names import owner_in, split_experiment_name
 from gridrun.spec.terminal_text import printable
 from gridrun.spec.views import ExperimentView, Point
 
@@ -33,7 +33,7 @@ def metrics(
     """Show an Experiment's curves, or the last values of each Experiment of a Run."""
     if as_csv and out.is_json:
         raise InvalidInput("--csv and -o json are two formats. Give one of them.")
-    client, owner = Client.from_environment(), describe.owner_in(name)
+    client, owner = Client.from_environment(), owner_in(name)
     run = None if split_experiment_name(name) else client.run(name, whole=True)
     experiments = run["experiments"] if run else [client.experiment(name)]
     seen = sorted({metric for one in experiments for metric in one["metrics"]})

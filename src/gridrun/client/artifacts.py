@@ -10,7 +10,7 @@ from gridrun.snapshots.entries import Entry, Kind
 from gridrun.snapshots.reader import Snapshot
 from gridrun.snapshots.restore import Restored, Restorer
 from gridrun.spec.errors import Damaged, InvalidInput
-from gridrun.spec.names import check_name, split_experiment_name
+from gridrun.spec.names import check_name, owner_in, split_experiment_name
 from gridrun.spec.node_folders import node_folder, shown_path
 from gridrun.spec.views import ArtifactSet
 
@@ -32,7 +32,7 @@ def find_sets(
     """Each set is named as it was asked for, with or without OWNER:, so equal names stay apart."""
     found = {}
     for name in names:
-        owner = "".join(name.rpartition(":")[:2])
+        owner = owner_in(name)
         for one in client.artifact_sets(name, attempt):
             one["run"], one["experiment"] = owner + one["run"], owner + one["experiment"]
             found[one["snapshot"]] = one

@@ -39,6 +39,11 @@ def name_stem(script_stem: str, folder: str) -> str:
     return "run"
 
 
+def owner_in(typed: str) -> str:
+    """The `OWNER:` of a name as typed. Without it, a related name would be the user's own."""
+    return "".join(typed.rpartition(":")[:2])
+
+
 def experiment_name(run: str, index: int) -> str:
     return f"{run}-exp{index}"
 

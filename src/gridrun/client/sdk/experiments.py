@@ -6,6 +6,7 @@ from gridrun.client.api import Client
 from gridrun.client.logs import read_logs
 from gridrun.client.sdk import frames
 from gridrun.client.sdk.artifacts import Artifact, list_artifacts
+from gridrun.spec.names import owner_in
 from gridrun.spec.states import FINAL, State
 from gridrun.spec.views import ExperimentView
 
@@ -118,8 +119,7 @@ class Experiment:
 
     @classmethod
     def _from_view(cls, view: ExperimentView, run: str) -> Self:
-        owner = "".join(run.rpartition(":")[:2])  # or it would be the caller's namesake
-        experiment = cls(owner + view["name"])
+        experiment = cls(owner_in(run) + view["name"])
         experiment._known = view
         return experiment
 

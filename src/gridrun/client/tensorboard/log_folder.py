@@ -11,7 +11,7 @@ from gridrun.client.tensorboard import records
 from gridrun.client.tensorboard.media import Media
 from gridrun.client.tensorboard.scalars import Replaced, Scalars
 from gridrun.spec.errors import Damaged, NotFound
-from gridrun.spec.names import split_experiment_name
+from gridrun.spec.names import owner_in, split_experiment_name
 from gridrun.spec.states import FINAL
 from gridrun.spec.views import ExperimentView
 
@@ -32,7 +32,7 @@ class LogFolder:
         """By their names as they were asked for, with or without OWNER:."""
         found: dict[str, ExperimentView] = {}
         for name in self._names:
-            owner = "".join(name.rpartition(":")[:2])
+            owner = owner_in(name)
             if split_experiment_name(name):
                 views = [self._client.experiment(name)]
             else:
